@@ -1,4 +1,4 @@
-FROM rust:1.95-slim-trixie AS build
+FROM rust:1.100-slim-trixie AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin windlass

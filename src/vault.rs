@@ -51,7 +51,7 @@ pub struct Client {
 /// When to renew a token that has this long to live. The cap bounds how long a revocation or a changed secret goes
 /// unnoticed.
 pub fn renewal_pause(lease: Duration) -> Duration {
-    (lease / 3).clamp(Duration::from_secs(1), Duration::from_secs(300)).mul_f64(0.8 + fastrand::f64() / 5.0)
+    (lease / 3).clamp(Duration::from_secs(1), Duration::from_mins(5)).mul_f64(0.8 + fastrand::f64() / 5.0)
 }
 
 /// What to say of a path that has no secret.

@@ -1,7 +1,6 @@
 //! What an agent remembers of its servers from one start to the next.
 
 use std::{
-    convert::Infallible,
     fs,
     net::IpAddr,
     os::unix::fs::MetadataExt,
@@ -138,7 +137,7 @@ impl Memory {
     }
 
     /// What changes during one write goes into the next.
-    pub async fn keep_saved(&self) -> Infallible {
+    pub async fn keep_saved(&self) -> ! {
         let mut changes = self.state.subscribe();
         while let Some(path) = self.path.clone() {
             let state = changes.borrow_and_update().clone();

@@ -114,7 +114,7 @@ pub async fn stop_tasks(data_dir: &std::path::Path) -> Result<(), Error> {
     Supervisor::shut_down(data_dir, STOP_ALL_GRACE).await.map_err(Error::Stop)
 }
 
-async fn serve(settings: &Settings) -> Result<std::convert::Infallible, Error> {
+async fn serve(settings: &Settings) -> Result<!, Error> {
     let identity = tls::NodeIdentity::open(&settings.data_dir)?;
     if let Some(joined) = identity.certificate().map(|own| own.name).filter(|joined| *joined != settings.name) {
         return Err(Error::OtherName { dir: settings.data_dir.clone(), joined });

@@ -1,6 +1,6 @@
 //! The agent's connection to the servers: join, dial, heartbeats, orders in and reports out.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -205,7 +205,7 @@ impl Session<'_> {
         mut wire: Wire<ClientStream>,
         welcome: &Welcome,
         workloads: &mut impl Workloads,
-    ) -> Result<Infallible, Break> {
+    ) -> Result<!, Break> {
         if welcome.wants_inventory {
             let Inventory { running, mut reports } = workloads.inventory();
             reports.extend(self.reporter.ledger().reports());

@@ -88,7 +88,7 @@ pub enum AllocationPhase {
 
 impl Allocation {
     pub fn phase(&self) -> AllocationPhase {
-        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+        self.status.as_ref().map_or_default(|status| status.phase)
     }
 }
 

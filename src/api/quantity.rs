@@ -54,7 +54,7 @@ impl FromStr for Quantity {
 
     fn from_str(text: &str) -> Result<Self, QuantityError> {
         let malformed = || QuantityError::Malformed(text.into());
-        let unsigned = text.strip_prefix('+').unwrap_or(text);
+        let unsigned = text.trim_prefix('+');
         let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));

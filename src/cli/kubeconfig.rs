@@ -6,7 +6,7 @@ use kube::config::Kubeconfig;
 use super::{flags, operator::Operator, print};
 use crate::tls;
 
-const LONGEST: Duration = Duration::from_secs(90 * 24 * 3600);
+const LONGEST: Duration = Duration::from_hours(2160);
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -69,7 +69,7 @@ impl Args {
             !access.ca.as_ref().is_some_and(|ca| ca.contains("PRIVATE KEY")),
             "--vault-ca-file holds a private key, and tasks are given that file"
         );
-        let period = self.vault_token_period.unwrap_or(Duration::from_secs(3 * 24 * 3600));
+        let period = self.vault_token_period.unwrap_or(Duration::from_hours(72));
         ensure!(period.as_secs() >= 10, "--vault-token-period must be at least 10s");
         Ok(Some(Arc::new(Vault {
             client: Client::new(&access).context("cannot use --vault-ca-file")?,

@@ -1,6 +1,6 @@
 //! Intent from manifests on disk. What leaves the files is deleted.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::FutureExt;
 use kube::ResourceExt;
@@ -39,13 +39,7 @@ pub fn is_registered(state: &State, job: &api::Job) -> bool {
     held.is_some_and(|held| held.uid == job_origin(&job.spec, 0).uid)
 }
 
-pub async fn run(
-    raft: Raft,
-    term: Term,
-    secrets: Secrets,
-    mut files: Files,
-    agents: u32,
-) -> Result<Infallible, ProposeError> {
+pub async fn run(raft: Raft, term: Term, secrets: Secrets, mut files: Files, agents: u32) -> Result<!, ProposeError> {
     let mut feed = raft.subscribe();
     // Otherwise the first agent to join would get every instance.
     while feed.next().await.0.attendance.expected < agents && raft.state().jobs.is_empty() {}

@@ -66,7 +66,7 @@ impl<'a> Field<'a> {
     fn child(&self, step: String, tree: Option<&'a Tree>) -> Self {
         let tree = tree.filter(|tree| !matches!(tree.body, Body::Scalar(Value::Null)));
         let label = tree.and_then(|tree| tree.get(LABEL)?.as_str()).filter(|_| !step.starts_with('['));
-        let label = label.map(|label| format!("[{label}]")).unwrap_or_default();
+        let label = label.map_or_default(|label| format!("[{label}]"));
         let path = format!("{}{step}{label}", self.path).trim_start_matches('.').into();
         Self { ledger: self.ledger, tree, line: tree.map_or(self.line, |tree| tree.line), path }
     }
@@ -84,7 +84,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn entries(&self) -> Vec<(&'a str, Self)> {
-        let entries = self.tree.map(Tree::entries).unwrap_or_default().iter();
+        let entries = self.tree.map_or_default(Tree::entries).iter();
         entries.map(|(key, value)| (key.as_str(), self.child(format!(".{key}"), Some(value)))).collect()
     }
 

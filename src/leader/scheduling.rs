@@ -1,5 +1,4 @@
 use std::{
-    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -21,7 +20,7 @@ const LONGEST_ROUND: Duration = Duration::from_millis(40);
 
 impl Leader {
     /// Works in rounds. A round plans from one state, and makes each entry while the one before commits.
-    pub(super) async fn schedule(self: Arc<Self>) -> Result<Infallible, ProposeError> {
+    pub(super) async fn schedule(self: Arc<Self>) -> Result<!, ProposeError> {
         let (mut broker, mut scheduler) = (Broker::default(), Scheduler::new(fastrand::u64(..)));
         let mut feed = self.raft.subscribe();
         // The scheduler's books are brought up to date only when it has work.

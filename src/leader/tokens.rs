@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
@@ -150,7 +149,7 @@ impl Leader {
         pending.await.map(drop)
     }
 
-    pub(super) async fn revoke_tokens(self: Arc<Self>) -> Result<Infallible, ProposeError> {
+    pub(super) async fn revoke_tokens(self: Arc<Self>) -> Result<!, ProposeError> {
         let Some(vault) = &self.vault else { return std::future::pending().await };
         let (mut feed, mut spared_silent, mut is_failing) = (self.raft.subscribe(), false, false);
         loop {

@@ -1,8 +1,8 @@
 //! The loops that act on what has changed or fallen due.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{Leader, decide::Agenda, now};
 use crate::{
@@ -12,15 +12,10 @@ use crate::{
 
 /// Alarms are by the wall clock, which may jump while the leader sleeps.
 const LONGEST_SLEEP_MILLIS: u64 = 5000;
-/// A look at an update reads all that is in flight. After one that took longer than this, the leader rests for a
-/// multiple of it, so that the next finds more to judge.
-const QUICK_LOOK: Duration = Duration::from_millis(2);
-const REST: u32 = 3;
-const LONGEST_REST: Duration = Duration::from_millis(200);
-const AUDIT_PERIOD: Duration = Duration::from_secs(3600);
+const AUDIT_PERIOD: Duration = Duration::from_hours(1);
 
 impl Leader {
-    pub(super) async fn tend(self: Arc<Self>) -> Result<Infallible, ProposeError> {
+    pub(super) async fn tend(self: Arc<Self>) -> Result<!, ProposeError> {
         let mut agenda = Agenda::new(now());
         let mut feed = self.raft.subscribe();
         let mut nap = Duration::ZERO;
@@ -29,9 +24,7 @@ impl Leader {
                 agenda.note(&state, &changes);
             }
             let mass_silence = self.liveness.lock().is_mass_silence();
-            let began = Instant::now();
             let commands = agenda.decide(&self.raft.state(), now(), mass_silence);
-            let rested = Some(began.elapsed()).filter(|look| *look > QUICK_LOOK).map(|look| began + look * (1 + REST));
             let until_alarm = agenda.next_alarm().map_or(u64::MAX, |alarm| alarm.millis_since(now()));
             nap = Duration::from_millis(if commands.is_empty() { until_alarm.min(LONGEST_SLEEP_MILLIS) } else { 0 });
             let mut in_flight = Vec::new();
@@ -41,13 +34,10 @@ impl Leader {
             for submitted in in_flight {
                 self.see_through(submitted).await?;
             }
-            if let Some(rested) = rested {
-                sleep_until(rested.min(Instant::now() + LONGEST_REST)).await;
-            }
         }
     }
 
-    pub(super) async fn watch_heartbeats(self: Arc<Self>) -> Result<Infallible, ProposeError> {
+    pub(super) async fn watch_heartbeats(self: Arc<Self>) -> Result<!, ProposeError> {
         loop {
             let command = self.liveness.lock().check(&self.raft.state(), self.uptime());
             if let Some(command) = command {
@@ -58,7 +48,7 @@ impl Leader {
     }
 
     /// Summaries are kept by `apply`, so a difference is a bug. It is repaired all the same.
-    pub(super) async fn audit(self: Arc<Self>) -> Result<Infallible, ProposeError> {
+    pub(super) async fn audit(self: Arc<Self>) -> Result<!, ProposeError> {
         loop {
             sleep(AUDIT_PERIOD).await;
             let state = self.raft.state();

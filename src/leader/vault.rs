@@ -1,6 +1,6 @@
 //! A server's settings for Vault, and its own token.
 
-use std::{collections::BTreeSet, convert::Infallible, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use crate::{
     protocol::VaultAccess,
@@ -29,7 +29,7 @@ impl Vault {
     }
 
     /// Every server does this, since each may have a token of its own, and any may come to lead.
-    pub async fn keep_token_renewed(&self) -> Infallible {
+    pub async fn keep_token_renewed(&self) -> ! {
         loop {
             let pause = match async { self.client.renew(&self.own_token().await?).await }.await {
                 Ok(lease) => renewal_pause(lease),

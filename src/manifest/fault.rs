@@ -21,7 +21,7 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let line = self.line.map_or_default(|line| format!(":{line}"));
         let field = if self.field.is_empty() { String::new() } else { format!("{}: ", self.field) };
         // Keys and values come from the file, and must not steer the terminal.
         format!("{}{line}: {field}{}", self.file, self.cause).chars().try_for_each(|c| match c.is_control() {

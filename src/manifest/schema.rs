@@ -68,7 +68,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn refuse(&mut self, path: &str, cause: impl ToString) {
-        self.faults.push(Invalid::new(path.strip_prefix('.').unwrap_or(path), cause));
+        self.faults.push(Invalid::new(path.trim_prefix('.'), cause));
     }
 
     fn value(&mut self, schema: &Value, value: &mut Value, path: &str) {

@@ -203,7 +203,7 @@ impl Tree {
             }
             // A key may itself hold dots, so the longest that fits is meant.
             Body::Map(entries) => {
-                let path = path.strip_prefix('.').unwrap_or(path);
+                let path = path.trim_prefix('.');
                 let keys = entries.iter().enumerate();
                 keys.filter_map(|(position, (key, value))| Some((position, value, path.strip_prefix(key.as_str())?)))
                     .filter(|(.., rest)| rest.is_empty() || rest.starts_with(['.', '[']))

@@ -15,8 +15,8 @@ use crate::{
     tls::{Secrets, Token},
 };
 
-const TTL: Duration = Duration::from_secs(3 * 3600);
-const RENEWAL: Duration = Duration::from_secs(3600);
+const TTL: Duration = Duration::from_hours(3);
+const RENEWAL: Duration = Duration::from_hours(1);
 const RETRY: Duration = Duration::from_secs(10);
 
 /// Every server does it. Any of their tokens will do, so they need no agreement.

@@ -1,6 +1,6 @@
 //! The plain HTTP port, for probes and Prometheus. It changes nothing and shows no names.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
@@ -23,7 +23,7 @@ pub async fn serve(listener: TcpListener, raft: Raft, registry: Registry) -> Err
     let serve = |socket, _, stranger| {
         let (raft, registry) = (raft.clone(), registry.clone());
         let service = service_fn(move |request: http::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &raft, &registry)))
+            std::future::ready(Ok::<_, !>(answer(request.uri().path(), &raft, &registry)))
         });
         let mut builder = http1::Builder::new();
         builder.keep_alive(false).max_buf_size(STRANGERS_HEAD_BYTES);

@@ -100,7 +100,7 @@ impl Port {
 
     fn count_failure(&self) -> u32 {
         let (since, count) = &mut *self.failures.lock();
-        if since.elapsed() > Duration::from_secs(60) {
+        if since.elapsed() > Duration::from_mins(1) {
             (*since, *count) = (Instant::now(), 0);
         }
         *count += 1;

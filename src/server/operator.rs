@@ -20,7 +20,7 @@ pub const MAX_MESSAGE_BYTES: usize = 2 * PIECE_BYTES;
 const MAX_QUESTION_BYTES: usize = 4096;
 pub(super) const REVOKED: &str = "this kubeconfig was revoked; make another with `windlass kubeconfig`";
 /// For each message. The first piece of a snapshot waits for the whole to be written.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Question {

@@ -1,6 +1,6 @@
 //! A copy of the revocations in Kubernetes, so that they outlast the loss of the servers' disks and a restore.
 
-use std::{cmp::Reverse, collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -81,7 +81,7 @@ impl<'a> Revocations<'a> {
         Ok(futures::future::try_join_all(proposals).await.map(drop)?)
     }
 
-    async fn keep_copied(&self, term: &Term) -> Infallible {
+    async fn keep_copied(&self, term: &Term) -> ! {
         let (mut copied, mut has_complained) = (None, false);
         loop {
             let state = self.raft.state();

@@ -14,9 +14,8 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use super::Error;
 use crate::{
-    leader::decide::SMALL_JOB,
     raft::Raft,
-    state::{Changes, NodeId, State},
+    state::{Changes, NodeId, Set, State},
 };
 
 /// Few enough that the runtime is through with them before it gives the next their turn.
@@ -82,8 +81,9 @@ impl Wakers {
 }
 
 fn hosts_of_small_jobs<'a>(state: &'a State, changes: &'a Changes) -> impl Iterator<Item = NodeId> + 'a {
-    let small = changes.jobs.iter().filter_map(|id| state.jobs.get(id)).filter(|job| job.instances.len() <= SMALL_JOB);
-    let allocs = small.flat_map(|job| job.instances.iter()).flat_map(|(_, instance)| instance.live());
+    let small = changes.jobs.iter().filter_map(|id| state.jobs.get(id)).filter(|job| job.is_small());
+    let instances = small.flat_map(|job| job.tally[Set::Live].iter().filter_map(|number| job.instances.get(number)));
+    let allocs = instances.flat_map(|instance| instance.live());
     allocs.map(|alloc| alloc.node).filter(|node| changes.loads.contains(*node))
 }
 

@@ -14,7 +14,7 @@ impl State {
         // A node that joins during a rollout runs what is known to work, and is then updated like any other.
         let update = self.active_update(job);
         let is_passed = |number: &u32| update.is_some_and(|update| update.pass().has_seen(*number));
-        let settled = Some(job.settled_revision).filter(|_| !job.homes.get(&node.id).is_some_and(is_passed));
+        let settled = (!job.homes.get(&node.id).is_some_and(is_passed)).then_some(job.settled_revision);
         let suits =
             |revision: &u32| Ask::of(job, *revision, 0).is_some_and(|ask| ask.suits(node.profile(), false).is_ok());
         match update.and_then(|update| update.target()) {

@@ -20,7 +20,7 @@ use x509_parser::x509::AttributeTypeAndValue;
 
 use super::{Error, Secrets, provider, random_bytes};
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const DAY: Duration = Duration::from_hours(24);
 /// Certificates renew after a third of this, so a machine may be off for 60 days.
 pub(super) const LIFETIME: Duration = DAY.saturating_mul(90);
 /// A certificate is valid from this long before its issue, for machines whose clocks are behind.

@@ -27,7 +27,7 @@ use crate::protocol::{MAX_MESSAGE_BYTES, Wire};
 
 const FILE: &str = "identity.json";
 /// The clock is read this often, because a timer stands still while the machine is suspended.
-const RENEWAL_CHECK: Duration = Duration::from_secs(600);
+const RENEWAL_CHECK: Duration = Duration::from_mins(10);
 
 /// A node is its key. Clones share one certificate.
 #[derive(Clone)]

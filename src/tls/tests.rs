@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{api::Labels, protocol::Wire};
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 struct Server {
     secrets: Secrets,
@@ -173,7 +173,7 @@ async fn a_request_must_prove_its_key_and_its_name() {
 #[tokio::test]
 async fn a_due_certificate_is_renewed_unless_the_node_is_gone() {
     let (server, node) = (Server::new().await, NodeIdentity::in_memory().unwrap());
-    let certificate = subject(Role::Node, Duration::from_secs(600)).issue(&server.secrets, node.key()).unwrap().pem();
+    let certificate = subject(Role::Node, Duration::from_mins(10)).issue(&server.secrets, node.key()).unwrap().pem();
     node.adopt(Grant { certificate, ca: server.secrets.ca_pem().into() }).await.unwrap();
     let old = node.certificate().unwrap();
     assert_eq!(old.expires.as_second() - old.renew_at.as_second(), 400);
@@ -205,7 +205,7 @@ async fn a_node_renews_by_itself_at_the_first_server_that_agrees() {
     };
     tokio::select! {
         () = node.keep_renewed(|| vec![server.address.clone(); 2]) => panic!("it must not return"),
-        renewed = within(Duration::from_secs(60), answer) => renewed.unwrap(),
+        renewed = within(Duration::from_mins(1), answer) => renewed.unwrap(),
     }
 }
 

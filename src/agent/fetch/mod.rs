@@ -34,7 +34,7 @@ pub static HTTP: LazyLock<ureq::Agent> = LazyLock::new(|| {
         .timeout_connect(PATIENCE)
         .timeout_per_read(PATIENCE)
         .timeout_per_write(PATIENCE)
-        .timeout_global(Some(Duration::from_secs(6 * 3600)));
+        .timeout_global(Some(Duration::from_hours(6)));
     config.build().new_agent()
 });
 

@@ -29,11 +29,11 @@ use super::{
 };
 use crate::api::{ImageName, PullPolicy};
 
-const UNUSED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+const UNUSED_FOR: Duration = Duration::from_hours(168);
 /// On a disk that is fuller than this, images go as soon as they have been unused for `SPARED_FOR`.
 const CROWDED_PERCENT: u64 = 85;
 /// Covers the time between a pull and the start that pins the image.
-const SPARED_FOR: Duration = Duration::from_secs(120);
+const SPARED_FOR: Duration = Duration::from_mins(2);
 /// An empty directory `<layer>@<namespace's hash>` in `layers/` says that the namespace has downloaded that layer.
 const DOWNLOADED_BY: char = '@';
 const MAX_READ_BYTES: u64 = 4 << 20;
@@ -212,7 +212,7 @@ impl Images {
         if let Some(found) = overlay::find(layers, path.as_ref()) {
             let _ = File::open(found).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes));
         }
-        String::from_utf8_lossy(&bytes).into()
+        String::from_utf8_lossy_owned(bytes)
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -224,8 +224,7 @@ impl Images {
     /// `pins` lists the records of the images that allocations run.
     pub fn clean(&self, pins: impl FnOnce() -> Vec<PathBuf>, now: SystemTime, is_crowded: impl Fn() -> bool) {
         let Some(_whole) = self.cleaning.try_write() else { return };
-        let layers_of =
-            |path: &Path| disk::load::<Image>(path).ok().flatten().map(|image| image.layers).unwrap_or_default();
+        let layers_of = |path: &Path| disk::load::<Image>(path).ok().flatten().map_or_default(|image| image.layers);
         let pinned: BTreeSet<_> = pins().iter().flat_map(|pin| layers_of(pin)).collect();
         let mut names = Vec::new();
         for entry in fs::read_dir(&self.names).into_iter().flatten().flatten() {

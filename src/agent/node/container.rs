@@ -212,7 +212,7 @@ impl<'a> Container<'a> {
             links,
             link_hook: link::hook(&runner.machine.settings.program, &runner.bundle(task).join(oci::ROOTFS), links),
             devices,
-            cgroup: runner.cgroup(task).map(|cgroup| cgroup.path()).unwrap_or_default(),
+            cgroup: runner.cgroup(task).map_or_default(|cgroup| cgroup.path()),
         };
 
         let (bundle, images) = (runner.bundle(task), &runner.containers()?.images);

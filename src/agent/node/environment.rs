@@ -50,7 +50,7 @@ fn expand(text: &str, variables: &Variables) -> Option<Bytes> {
     {
         result.extend(before.bytes());
         let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
-        rest = reference.map_or(after.strip_prefix('$').unwrap_or(after), |(_, tail)| tail);
+        rest = reference.map_or(after.trim_prefix('$'), |(_, tail)| tail);
         match reference.map(|(name, _)| (name, variables.get(name))) {
             Some((_, Some(value))) => result.extend(value),
             Some((name, None)) => result.extend(format!("$({name})").bytes()),

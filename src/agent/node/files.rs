@@ -45,7 +45,7 @@ fn vault_value(to: &VaultKeyRef, known: &Known) -> io::Result<Option<Vec<u8>>> {
 
 impl Inputs<'_> {
     pub(super) fn known(&self) -> Known {
-        self.runner.following.get(&self.task.name).map(|following| following.known.lock().clone()).unwrap_or_default()
+        self.runner.following.get(&self.task.name).map_or_default(|following| following.known.lock().clone())
     }
 
     pub(super) fn draft(&self, position: usize, known: &Known, variables: &Variables) -> Result<Draft, StartError> {

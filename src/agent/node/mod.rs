@@ -22,7 +22,7 @@ mod token;
 mod usage;
 mod users;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -58,7 +58,7 @@ use crate::{
     protocol::{Call, Inventory, Launch, MAX_TOKEN_REQUESTS, News, Running},
 };
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 /// What all runners share.
 struct Machine {
@@ -169,7 +169,7 @@ impl Node {
     }
 
     /// Removes the directories of old runs, and unused images.
-    pub fn sweeper(&self) -> impl Future<Output = Infallible> + use<> {
+    pub fn sweeper(&self) -> impl Future<Output = !> + use<> {
         let machine = self.machine.clone();
         async move {
             loop {

@@ -30,11 +30,11 @@ const RECORD: &str = "record";
 /// The record's name once the servers know of the end.
 const HISTORY: &str = "history";
 
-const KEPT_FOR: Duration = Duration::from_secs(72 * 3600);
+const KEPT_FOR: Duration = Duration::from_hours(72);
 const KEPT_PER_INSTANCE: usize = 5;
 const KEPT_PER_NODE: usize = 200;
 /// So long a run is safe from the node's limit, since its successor may be about to take over its data.
-const SPARED_FOR: Duration = Duration::from_secs(600);
+const SPARED_FOR: Duration = Duration::from_mins(10);
 
 /// One allocation's share of a `Launch`.
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! A task's Vault token, and what is read with it. The agent renews it, so it outlasts an outage of the servers.
 
-use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::{
     sync::oneshot,
@@ -56,9 +56,9 @@ impl Runner {
         Ok(())
     }
 
-    pub(super) async fn keep_token(&self, task: &Task, following: &Following) -> Infallible {
+    pub(super) async fn keep_token(&self, task: &Task, following: &Following) -> ! {
         if task.vault.is_none() {
-            return std::future::pending().await;
+            std::future::pending().await
         }
         // The node may have been Down before any session, so each begins with a question about the token.
         let (mut sessions, mut is_confirmed) = (self.machine.token_line.subscribe(), false);

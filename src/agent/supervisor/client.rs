@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    convert::Infallible,
     fs::File,
     io,
     os::fd::AsRawFd,
@@ -30,7 +29,7 @@ use crate::{
     protocol::{MAX_MESSAGE_BYTES, Wire},
 };
 
-const START_TIMEOUT: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SupervisorError {
@@ -141,7 +140,7 @@ impl Supervisor {
         }
     }
 
-    async fn exchange(&self, wire: &mut Wire<UnixStream>) -> io::Result<Infallible> {
+    async fn exchange(&self, wire: &mut Wire<UnixStream>) -> io::Result<!> {
         loop {
             let requests = std::mem::take(&mut self.mirror.lock().unsent);
             for request in requests {

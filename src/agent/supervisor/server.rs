@@ -187,7 +187,7 @@ impl Server {
             if self.kill_at.is_some_and(|time| time <= Instant::now()) {
                 self.processes.values().for_each(|process| process.signal(libc::SIGKILL));
             }
-            let recheck = Some(Instant::now() + RECHECK).filter(|_| !self.ending.is_empty());
+            let recheck = (!self.ending.is_empty()).then(|| Instant::now() + RECHECK);
             let timeout = recheck.or(self.kill_at).or(first_agent_by);
             let timeout = timeout.map(|time| time.saturating_duration_since(Instant::now()).max(RECHECK));
             let timeout = timeout.and_then(|time| time.try_into().ok());

@@ -56,7 +56,7 @@ impl Trial {
                 &name,
                 is_crd_established(),
             );
-            tokio::time::timeout(Duration::from_secs(60), established)
+            tokio::time::timeout(Duration::from_mins(1), established)
                 .await
                 .with_context(|| format!("{name} was not established"))??;
         }

@@ -122,7 +122,7 @@ async fn develop(args: Args, data_dir: &Path) -> anyhow::Result<ExitCode> {
 
 /// With it, the verbs that only look, and kubectl, reach this server.
 fn write_kubeconfig(server: &Server, data_dir: &Path, namespace: &str) -> anyhow::Result<PathBuf> {
-    let (path, lifetime) = (std::path::absolute(data_dir.join("kubeconfig"))?, Duration::from_secs(90 * 24 * 3600));
+    let (path, lifetime) = (std::path::absolute(data_dir.join("kubeconfig"))?, Duration::from_hours(2160));
     let config = crate::tls::kubeconfig(&server.secrets, &server.address.to_string(), namespace, lifetime)?;
     let written = crate::tls::disk::replace(&path, |file| Ok(serde_json::to_writer_pretty(file, &config)?));
     written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -139,7 +139,7 @@ fn start_agents(
     nodes: u32,
     stopping: watch::Receiver<bool>,
 ) -> anyhow::Result<JoinSet<Result<(), agent::Error>>> {
-    let token = Token::mint(&server.secrets, Duration::from_secs(3600), None, Labels::new())?;
+    let token = Token::mint(&server.secrets, Duration::from_hours(1), None, Labels::new())?;
     let mut agents = JoinSet::new();
     for name in (0..nodes).map(node_name) {
         let settings = Settings {

@@ -16,7 +16,7 @@ fn columns<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Stri
     let mut order: Vec<_> = (0..N).filter(|&at| !headings[at].is_empty()).collect();
     order.retain(|&at| wide || !headings[at].starts_with('+'));
     let pick = |mut row: [String; N]| -> [String; N] {
-        std::array::from_fn(|at| order.get(at).map(|&from| std::mem::take(&mut row[from])).unwrap_or_default())
+        std::array::from_fn(|at| order.get(at).map_or_default(|&from| std::mem::take(&mut row[from])))
     };
     let header = headings.map(|heading| heading.trim_start_matches('+').to_owned());
     table(&[header].into_iter().chain(rows).map(pick).collect::<Vec<_>>())
@@ -129,7 +129,7 @@ pub fn allocations(allocations: &[Allocation], is_of_node: bool, wide: bool) -> 
             one.name_any(),
             one.spec.node_name.clone(),
             format!("{:?}", status.phase),
-            status.since.parse().map(age).unwrap_or_default(),
+            status.since.parse().map_or_default(age),
             one.spec.revision.to_string(),
             status.crashes.to_string(),
             ports(one, &status),
@@ -142,7 +142,7 @@ pub fn allocations(allocations: &[Allocation], is_of_node: bool, wide: bool) -> 
 }
 
 pub fn instance(job: &str, number: u32, problem: Option<&Problem>, runs: &[Allocation], wide: bool) -> String {
-    let trouble = problem.map(|problem| format!(": {}", printable(&problem.message))).unwrap_or_default();
+    let trouble = problem.map_or_default(|problem| format!(": {}", printable(&problem.message)));
     let rows = runs.iter().map(|one| {
         let status = one.status.clone().unwrap_or_default();
         [
@@ -150,7 +150,7 @@ pub fn instance(job: &str, number: u32, problem: Option<&Problem>, runs: &[Alloc
             one.spec.node_name.clone(),
             one.spec.revision.to_string(),
             format!("{:?}", status.phase),
-            one.creation_timestamp().map(|time| time.0.to_string()).unwrap_or_default(),
+            one.creation_timestamp().map_or_default(|time| time.0.to_string()),
             if status.phase.has_ended() { status.since.clone() } else { "-".into() },
             status.crashes.to_string(),
             ports(one, &status),

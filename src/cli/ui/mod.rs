@@ -7,7 +7,7 @@ mod records;
 mod tasks;
 mod views;
 
-use std::{convert::Infallible, net::Ipv4Addr, process::ExitCode, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use hyper::{server::conn::http1, service::service_fn};
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let gate = gate.clone();
         let service = service_fn(move |request: http::Request<_>| {
             let (gate, (request, _)) = (gate.clone(), request.into_parts());
-            async move { Ok::<_, Infallible>(gate.answer(&request).await) }
+            async move { Ok::<_, !>(gate.answer(&request).await) }
         });
         tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service));
     }

@@ -196,7 +196,7 @@ impl Controllers {
             self.jobs.queue.mark_after(key, wait);
             return Ok(());
         }
-        let mut status = job.map(|job| job_status(&state, job)).unwrap_or_default();
+        let mut status = job.map_or_default(|job| job_status(&state, job));
         match not_taken {
             Some(NotTaken { stalled, reason, message }) => overrule(&mut status, generation, stalled, reason, &message),
             None if job.is_none() => return Ok(()),
@@ -212,8 +212,7 @@ impl Controllers {
         }
         drop(state);
         date_conditions(&mut status.conditions, &before.conditions, now());
-        let reason =
-            |status: &JobStatus| status.conditions.first().map(|ready| ready.reason.clone()).unwrap_or_default();
+        let reason = |status: &JobStatus| status.conditions.first().map_or_default(|ready| ready.reason.clone());
         let is_withdrawal = before.endpoints.iter().any(|endpoint| !status.endpoints.contains(endpoint));
         let turned = (reason(&status), &status.update) != (reason(&before), &before.update);
         let is_news = turned || is_withdrawal || status.observed_generation != before.observed_generation;

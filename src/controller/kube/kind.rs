@@ -23,11 +23,12 @@ use super::{
     cache::{Cache, follow, follow_one},
     call, find,
     queue::{Queue, Turn},
+    writer::Writer,
 };
 use crate::{api::Key, raft::Term, state::Origin};
 
 /// Everything is looked at this often, in case a write was lost. What is unchanged costs no call.
-const RESYNC: Duration = Duration::from_secs(600);
+const RESYNC: Duration = Duration::from_mins(10);
 /// While an object's counts keep changing, its status is written less and less often, down to this.
 const SLOWEST_PACE: Duration = Duration::from_millis(500);
 
@@ -57,7 +58,7 @@ pub fn status_of<Spec: Clone, Status: Clone>(object: &Object<Spec, Status>) -> O
 
 pub struct Kind<Spec: Clone, Status: Clone> {
     client: Client,
-    term: Term,
+    writer: Writer,
     pub resource: ApiResource,
     /// The watched namespaces, or `None` for all.
     scopes: Vec<Option<String>>,
@@ -89,7 +90,7 @@ where
         let unlisted = watch::Sender::new(scopes.len() + 1);
         Self {
             client: client.clone(),
-            term: term.clone(),
+            writer: Writer::new(term, &K::kind(&())),
             resource: ApiResource::erase::<K>(&()),
             scopes,
             cache,
@@ -120,9 +121,18 @@ where
             let (mut listed, mut first) = (BTreeSet::new(), true);
             follow(&self.resource.plural, self.api(scope.as_deref()), watcher::Config::default(), move |event| {
                 let is_done = matches!(event, Event::InitDone);
-                let is_new = matches!(&event, Event::Apply(new) if self.get(&Key::of(new)).is_none());
-                let mark = if is_new || self.is_edit(&event) { Queue::mark_first } else { Queue::mark };
-                is_new.then(arrived);
+                let is_a_users_doing = match &event {
+                    Event::Apply(new) if let Some(old) = self.get(&Key::of(new)) => {
+                        old.metadata.generation < new.metadata.generation || old.labels() != new.labels()
+                    }
+                    Event::Apply(_) => {
+                        arrived();
+                        true
+                    }
+                    Event::Delete(_) => true,
+                    Event::Init | Event::InitApply(_) | Event::InitDone => false,
+                };
+                let mark = if is_a_users_doing { Queue::mark_first } else { Queue::mark };
                 self.cache.observe(scope.as_deref(), &mut listed, event).iter().for_each(|key| mark(&self.queue, key));
                 is_done.then(|| note_listed(&mut first));
             })
@@ -137,17 +147,6 @@ where
             }
         });
         tokio::join!(futures::future::join_all(objects), definition);
-    }
-
-    /// Whether an object that is known has been deleted, or has a new spec or new labels.
-    fn is_edit(&self, event: &Event<Object<Spec, Status>>) -> bool {
-        match event {
-            Event::Apply(new) => self
-                .get(&Key::of(new))
-                .is_some_and(|old| old.metadata.generation < new.metadata.generation || old.labels() != new.labels()),
-            Event::Delete(_) => true,
-            Event::Init | Event::InitApply(_) | Event::InitDone => false,
-        }
     }
 
     fn note_definition(&self, uid: Option<String>) {
@@ -236,13 +235,11 @@ where
         Ok(())
     }
 
-    /// A leader that has been replaced unawares would take what its successor makes for leftovers.
     pub async fn delete(&self, object: &Object<Spec, Status>) -> Result<(), Error> {
-        self.term.linearize().await?;
         let key = Key::of(object);
         let only_this =
             DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        find(&key.name, self.api(Some(&key.namespace)).delete(&key.name, &only_this)).await.map(drop)
+        self.writer.delete(&key.name, self.api(Some(&key.namespace)).delete(&key.name, &only_this)).await
     }
 
     /// Fails with a conflict if the object has changed since it was read.
@@ -294,9 +291,7 @@ where
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
         creates: bool,
     ) -> Result<(), Error> {
-        self.term.unrivalled().await?;
-        let answer = call(self.client.request(request.map_err(kube::Error::BuildRequest)?)).await;
-        super::metrics::count_write(&self.resource.kind, &answer);
+        let answer = self.writer.write(self.client.request(request.map_err(kube::Error::BuildRequest)?)).await;
         if answer.as_ref().is_err_and(|cause| cause.is_absence_of(&key.name)) {
             self.cache.forget(key);
         }

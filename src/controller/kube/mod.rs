@@ -15,6 +15,7 @@ mod recall;
 mod rush;
 mod sources;
 mod updates;
+mod writer;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ use parking_lot::Mutex;
 use self::{events::Events, expose::Exposer, kind::Kind, rush::Rush, sources::SourceCache};
 use crate::{
     api::{self, JobSpec, JobStatus, Key, NodeSpec, NodeStatus, UpdateSpec, UpdateStatus},
-    leader::{ValueSource, decide::SMALL_JOB},
+    leader::ValueSource,
     raft::{ProposeError, Raft, Term},
     state::{Changes, Command, Outcome, Stage, State},
     tls::Secrets,
@@ -62,8 +63,7 @@ fn explain(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => std::iter::successors(Some(other as &dyn std::error::Error), |cause| cause.source())
             .last()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
+            .map_or_default(ToString::to_string),
     }
 }
 
@@ -192,18 +192,18 @@ impl Controllers {
     async fn end_rushes(&self) {
         loop {
             let (held, state) = (self.rush.end().await, self.raft.state());
-            held.iter().for_each(|key| self.mark_job(key, state.job_named(key).map_or(0, |job| job.size())));
+            held.iter().for_each(|key| self.mark_job(key, state.job_named(key).is_none_or(|job| job.is_small())));
         }
     }
 
-    fn mark_job(&self, key: &Key, size: u32) {
-        if size <= SMALL_JOB { self.jobs.queue.mark_early(key) } else { self.jobs.queue.mark(key) }
+    fn mark_job(&self, key: &Key, is_small: bool) {
+        if is_small { self.jobs.queue.mark_early(key) } else { self.jobs.queue.mark(key) }
     }
 
     fn mark_changed(&self, state: &State, changes: Changes) {
         self.exposer.mark_changed(state, &changes);
         for job in changes.jobs.iter().filter_map(|id| state.jobs.get(id)) {
-            self.mark_job(&job.key, job.size());
+            self.mark_job(&job.key, job.is_small());
             job.active_update.iter().chain(&job.waiting_updates).for_each(|key| self.updates.queue.mark(key));
         }
         for key in &changes.removed_jobs {

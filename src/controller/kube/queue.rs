@@ -15,7 +15,7 @@ use crate::api::Key;
 /// The least time between two turns at leisure.
 const LEISURE_GAP: Duration = Duration::from_millis(10);
 /// Longer than any backlog of status writes lasts.
-const EDITS_HEAD_START: Duration = Duration::from_secs(3600);
+const EDITS_HEAD_START: Duration = Duration::from_hours(1);
 /// Also the longest that small jobs can keep a large one's status waiting.
 const SMALL_JOBS_HEAD_START: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);

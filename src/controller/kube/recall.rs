@@ -80,7 +80,7 @@ impl Controllers {
         let (name, origin, spec) = (key.name.clone(), self.nodes.origin_of(&object), object.spec.0.clone());
         _ = self.propose(Command::ConfigureNode { name, origin, labels, spec: spec.unwrap_or_default() }).await?;
         // A recovery that was itself cut short has left Initializing on a node that has had an agent.
-        let phase = status_of(&object).map(|status| status.phase).unwrap_or_default();
+        let phase = status_of(&object).map_or_default(|status| status.phase);
         let was_ready = phase == NodePhase::Ready || phase == NodePhase::Initializing && !copied.is_empty();
         Ok(Some((key.name, copied, was_ready)))
     }

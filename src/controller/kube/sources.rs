@@ -132,7 +132,7 @@ impl SourceCache {
     /// Drops, from time to time, the content that no kept revision and no spec refers to.
     pub async fn forget_unused(&self, state: impl Fn() -> Arc<State>) {
         loop {
-            tokio::time::sleep(Duration::from_secs(300)).await;
+            tokio::time::sleep(Duration::from_mins(5)).await;
             let (state, mut used) = (state(), BTreeSet::new());
             for job in state.jobs.values() {
                 let shapes = job.revisions.values().flat_map(|revision| revision.definition.shapes());

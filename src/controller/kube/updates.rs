@@ -21,7 +21,7 @@ const AWAIT_JOB_SECONDS: u32 = 5;
 type Object = kind::Object<UpdateSpec, UpdateStatus>;
 
 fn birthmark(update: &Update) -> String {
-    format!("{}/{}", update.job.map(|job| job.to_string()).unwrap_or_default(), update.to_revision)
+    format!("{}/{}", update.job.map_or_default(|job| job.to_string()), update.to_revision)
 }
 
 impl Controllers {
@@ -89,8 +89,7 @@ impl Controllers {
     fn is_ahead_of_its_job(&self, job: &Key, update: &Object) -> bool {
         let registered = self.raft.state().job_named(job).and_then(|job| job.origin.clone());
         let cached = self.jobs.get(job).and_then(|job| self.jobs.origin_of(&job));
-        let created =
-            update.metadata.creation_timestamp.as_ref().map(|time| Time(time.0.as_millisecond())).unwrap_or_default();
+        let created = update.metadata.creation_timestamp.as_ref().map_or_default(|time| Time(time.0.as_millisecond()));
         let is_young = now().0.abs_diff(created.0) < u64::from(AWAIT_JOB_SECONDS) * 1000;
         // However old it is, it waits for a job that is known to be on its way in.
         (registered.is_none() && (is_young || cached.is_some() || !self.jobs.has_listed()))

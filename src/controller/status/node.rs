@@ -31,8 +31,8 @@ pub fn node_status(state: &State, node: &Node) -> NodeStatus {
     NodeStatus {
         observed_generation: generation,
         phase: machine.phase,
-        address: machine.facts.as_ref().map(|facts| facts.address.to_string()).unwrap_or_default(),
-        agent_version: machine.facts.as_ref().map(|facts| facts.agent_version.clone()).unwrap_or_default(),
+        address: machine.facts.as_ref().map_or_default(|facts| facts.address.to_string()),
+        agent_version: machine.facts.as_ref().map_or_default(|facts| facts.agent_version.clone()),
         capacity: capacity.to_list(),
         allocated: used.to_list(),
         allocations: node.slots.len() as u32,

@@ -116,7 +116,7 @@ pub fn on_change(block: &Field, into: &mut Tree) {
 }
 
 fn assignment(line: &str) -> Option<(&str, String)> {
-    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+    let (name, value) = line.trim_prefix("export ").split_once('=')?;
     let value = match value.trim() {
         quoted if quoted.starts_with('"') => serde_json::Deserializer::from_str(quoted).into_iter().next()?.ok()?,
         quoted if quoted.starts_with('\'') => quoted[1..].split_once('\'')?.0.into(),

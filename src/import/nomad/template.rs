@@ -58,9 +58,7 @@ impl Translation {
 
     fn add_directive(&mut self, directive: &str, scope: &Scope) -> Result<(), String> {
         let words: Vec<_> = directive.split_whitespace().collect();
-        let unquoted = |word: &str| {
-            word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(String::from).ok_or(UNKNOWN)
-        };
+        let unquoted = |word: &str| word.strip_circumfix('"', '"').map(String::from).ok_or(UNKNOWN);
         let jinja = match (&words[..], self.open.last()) {
             (["env", name], _) => {
                 self.add_text(

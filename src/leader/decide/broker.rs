@@ -6,12 +6,10 @@ use std::{
 
 use crate::{
     api::{JobId, Key},
-    state::{Changes, State},
+    state::{Changes, SMALL_JOB, State},
 };
 
-/// Jobs of up to this many instances may pass larger ones, which they cost little.
-pub const SMALL_JOB: u32 = 100;
-/// A large job lets them pass if it comes behind this many others.
+/// A large job lets small ones pass if it comes behind this many others.
 const BACKLOG: usize = 32;
 
 /// By priority, then by whether it lets others pass, then by how long the evaluation has waited, then by the job's age.

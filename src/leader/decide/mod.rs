@@ -7,7 +7,7 @@ mod liveness;
 mod nodes;
 
 pub use agenda::{Agenda, Subject};
-pub use broker::{Broker, SMALL_JOB};
+pub use broker::Broker;
 pub use liveness::{Liveness, heartbeat_ttl};
 
 use crate::state::{Command, KEEP_DOWN_SECONDS, KEEP_ENDED_SECONDS, State, Time};

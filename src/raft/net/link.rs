@@ -21,7 +21,7 @@ use crate::{
 
 /// Longer than a proposal's timeout, so that the handler can report that.
 pub const FORWARD_TIMEOUT: Duration = timing::WRITE.saturating_add(timing::CONTROL);
-const INSTALL_TIMEOUT: Duration = Duration::from_secs(600);
+const INSTALL_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// Each has its own connection, so that a heartbeat never queues behind bulk data.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -12,7 +12,7 @@ use super::reply::Failure;
 use crate::{server::Error, state::State};
 
 /// Since its last use.
-const KEPT_FOR: Duration = Duration::from_secs(120);
+const KEPT_FOR: Duration = Duration::from_mins(2);
 const MAX_STATES: usize = 32;
 const MAX_PINS: usize = 2048;
 

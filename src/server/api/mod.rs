@@ -21,7 +21,7 @@ mod usage;
 mod view;
 mod watch;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -116,7 +116,7 @@ impl ReadApi {
             let (api, chain, hang_up) = (self.clone(), chain.clone(), hang_up.clone());
             async move {
                 let call = Call { query: Query::of(request.uri()), request, hang_up };
-                Ok::<_, Infallible>(api.answer(call, &chain).await.unwrap_or_else(Failure::into_reply))
+                Ok::<_, !>(api.answer(call, &chain).await.unwrap_or_else(Failure::into_reply))
             }
         });
         let mut builder = http1::Builder::new();

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A log's reader may be a person with a pager.
-const READERS_PATIENCE: Duration = Duration::from_secs(1800);
+const READERS_PATIENCE: Duration = Duration::from_mins(30);
 /// Leaves some of a node's streams to the other namespaces.
 const MAX_STREAMS_PER_NAMESPACE: usize = MAX_TUNNELS - 16;
 /// One server's answer to another when it does not hold the node's session.

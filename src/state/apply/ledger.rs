@@ -54,7 +54,7 @@ impl Txn<'_> {
         if before.live().map(claim).eq(instance.live().map(claim)) {
             return;
         }
-        let mut nodes: SmallVec<[NodeId; 4]> = before.live().chain(instance.live()).map(|alloc| alloc.node).collect();
+        let mut nodes: SmallVec<NodeId, 4> = before.live().chain(instance.live()).map(|alloc| alloc.node).collect();
         nodes.sort_unstable();
         nodes.dedup();
         for node in nodes {

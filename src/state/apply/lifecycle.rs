@@ -144,7 +144,7 @@ impl Txn<'_> {
             && job.is_ready_on(revision)
             && crashed.iter().all(recovered)
         {
-            (Some(index), Some(now.plus_seconds(min_ready)).filter(|_| crashed.is_empty()))
+            (Some(index), crashed.is_empty().then(|| now.plus_seconds(min_ready)))
         } else {
             return Ok(());
         };

@@ -105,7 +105,7 @@ impl Txn<'_> {
             return Ok(false);
         }
         let allocs = job.instances.get(number).into_iter().flat_map(|instance| instance.live());
-        let kept: SmallVec<[u32; 2]> = allocs
+        let kept: SmallVec<u32, 2> = allocs
             .filter(|alloc| self.state.can_keep(job, number, alloc, change.revision))
             .map(|alloc| alloc.run)
             .collect();

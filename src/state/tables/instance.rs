@@ -32,7 +32,7 @@ pub struct Instance {
     pub not_before: Time,
     pub result: Option<RunResult>,
     /// Oldest first.
-    pub allocs: SmallVec<[Alloc; 1]>,
+    pub allocs: SmallVec<Alloc, 1>,
     /// The last run that an update has judged done. If another run is not ready, that is no relapse.
     #[serde(default)]
     pub proven_run: u32,

@@ -10,6 +10,9 @@ use crate::{
     state::Time,
 };
 
+/// Jobs of up to this many instances may pass larger ones, which they cost little.
+pub const SMALL_JOB: u32 = 100;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
@@ -169,6 +172,11 @@ impl Job {
             _ if self.spec.kind.is_per_node() => self.tally.count(Set::Wanted),
             _ => self.spec.replicas,
         }
+    }
+
+    /// One that is being deleted or scaled down is as large as what it still runs.
+    pub fn is_small(&self) -> bool {
+        self.size().max(self.tally.count(Set::Live)) <= SMALL_JOB
     }
 
     /// The goal of an instance that is meant to run.

@@ -133,7 +133,7 @@ pub struct Profile {
 impl Machine {
     /// The labels that do not come from an operator.
     pub fn own_labels(&self) -> Labels {
-        let mut labels = self.facts.as_ref().map(|facts| facts.labels.clone()).unwrap_or_default();
+        let mut labels = self.facts.as_ref().map_or_default(|facts| facts.labels.clone());
         labels.retain(|key, _| !key.starts_with(RESTRICTED_LABEL_PREFIX));
         labels.extend(self.pinned_labels.clone());
         labels.insert(NAME_LABEL.into(), self.name.clone());
@@ -145,13 +145,13 @@ impl Machine {
         labels.extend(self.operator_labels.clone());
         let facts = self.facts.as_ref();
         let taints: BTreeSet<_> = self.spec.taints.iter().chain(facts.iter().flat_map(|facts| &facts.taints)).collect();
-        let offer = facts.map(|facts| facts.offer.clone()).unwrap_or_default();
+        let offer = facts.map_or_default(|facts| facts.offer.clone());
         let shared: Vec<_> = labels.iter().filter(|(key, _)| !is_unique_label(key)).collect();
         let seen = rmp_serde::to_vec(&(shared, &taints, &offer)).expect("a profile is plain data");
         self.profile = Profile {
             class: ClassId(stable_hash(&seen)),
             taints: taints.into_iter().cloned().collect(),
-            capacity: facts.map(|facts| facts.capacity.clone()).unwrap_or_default(),
+            capacity: facts.map_or_default(|facts| facts.capacity.clone()),
             labels,
             offer,
         };

@@ -3,7 +3,7 @@ use windlass::state::{Changes, State};
 use crate::world::{Behaviour, World};
 
 fn hindrance(world: &World, job: &str) -> String {
-    world.state.start_hindrance(world.job(job)).map(|hindrance| hindrance.to_string()).unwrap_or_default()
+    world.state.start_hindrance(world.job(job)).map_or_default(|hindrance| hindrance.to_string())
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn variables_expand_as_a_slow_reading_of_the_rules_says() {
     let variables = [("A", "1"), ("B", "$(A)"), ("é", "$$"), ("", "nameless")];
     let variables = BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), Bytes::from(value))));
     fuzz_text(10_000, &["$(A)-$(B)", "$$(A) $$$(é) $$", "$A ${A} $(A $($(A)) $()"], |text| {
-        let expected = Some(vec![Bytes::from(expand_slowly(text, &variables))]).filter(|_| !text.contains('\0'));
+        let expected = (!text.contains('\0')).then(|| vec![Bytes::from(expand_slowly(text, &variables))]);
         assert_eq!(expand_all([&text.to_owned()], &variables).ok(), expected);
         expected.is_some()
     });

@@ -11,7 +11,7 @@ type Acknowledged = Arc<Mutex<Vec<String>>>;
 
 async fn keep_writing(raft: Raft, name: String, acknowledged: Acknowledged) {
     let write = async {
-        for n in 0u64.. {
+        for n in 0..u64::MAX {
             let id = format!("{name}-{n}-{}", "x".repeat(4096));
             if raft.forward(id.clone().into()).await.is_ok_and(|answer| !answer.is_empty()) {
                 acknowledged.lock().push(id);

@@ -17,9 +17,9 @@ use crate::{
     controller::kube::{
         Error,
         cache::{Cache, follow},
-        call, find,
+        find,
         kind::scopes,
-        metrics::count_write,
+        writer::Writer,
     },
     raft::Term,
 };
@@ -38,7 +38,7 @@ pub fn job_of(object: &impl Resource) -> Option<Key> {
 
 pub struct Owned<K> {
     client: Client,
-    term: Term,
+    writer: Writer,
     scopes: Vec<Option<String>>,
     cache: Cache<K>,
     unlisted: watch::Sender<usize>,
@@ -53,7 +53,7 @@ where
         let scopes = scopes(namespaces);
         Self {
             client: client.clone(),
-            term: term.clone(),
+            writer: Writer::new(term, &K::kind(&())),
             unlisted: watch::Sender::new(scopes.len()),
             scopes,
             cache: Cache::default(),
@@ -112,27 +112,20 @@ where
     pub async fn write(&self, object: K) -> Result<(), Error> {
         let (key, params, is_new) = (Key::of(&object), PostParams::default(), object.resource_version().is_none());
         let api = self.api(Some(&key.namespace));
-        self.term.unrivalled().await?;
-        let answer = match is_new {
-            true => call(api.create(&params, &object)).await,
-            false => call(api.replace(&key.name, &params, &object)).await,
+        let written = match is_new {
+            true => self.writer.write(api.create(&params, &object)).await?,
+            false => self.writer.write(api.replace(&key.name, &params, &object)).await?,
         };
-        count_write(&K::kind(&()), &answer);
-        self.cache.put(answer?, is_new);
+        self.cache.put(written, is_new);
         Ok(())
     }
 
     pub async fn delete(&self, object: &K) -> Result<(), Error> {
-        self.term.linearize().await?;
         let key = Key::of(object);
         let as_read = Preconditions { uid: object.uid(), resource_version: object.resource_version() };
         let params = DeleteParams::default().preconditions(as_read);
-        let answer = call(self.api(Some(&key.namespace)).delete(&key.name, &params)).await;
-        count_write(&K::kind(&()), &answer);
-        match answer {
-            Err(cause) if !cause.is_absence_of(&key.name) => return Err(cause),
-            _ => self.cache.forget(&key),
-        }
+        self.writer.delete(&key.name, self.api(Some(&key.namespace)).delete(&key.name, &params)).await?;
+        self.cache.forget(&key);
         Ok(())
     }
 }

@@ -67,7 +67,7 @@ fn object(state: &State, job: Option<&Job>, number: u32, run: u32) -> Option<Val
 
 pub fn allocation(state: &State, job: &Job, instance: u32, alloc: &Alloc) -> Allocation {
     let (node, shape) = (state.nodes.get(&alloc.node), job.shape(alloc.revision, instance));
-    let node_name = node.map(|node| node.name().to_owned()).unwrap_or_default();
+    let node_name = node.map_or_default(|node| node.name().to_owned());
     let (name, uid) =
         (format!("{}-{instance}-{}", job.key.name, alloc.run), format!("{}-{instance}-{}", job.id, alloc.run));
     let mut metadata = metadata(state, job.key.sibling(name), uid, alloc.modified, Some(alloc.placed_at));
@@ -80,7 +80,7 @@ pub fn allocation(state: &State, job: &Job, instance: u32, alloc: &Alloc) -> All
         revision: alloc.revision,
         node_name,
         tasks: shape.iter().flat_map(|shape| &shape.config.template.tasks).map(|task| task.name.clone()).collect(),
-        requests: shape.map(|shape| shape.needs.resources.to_list()).unwrap_or_default(),
+        requests: shape.map_or_default(|shape| shape.needs.resources.to_list()),
         ports: ports.zip(alloc.ports().iter().copied()).collect(),
     };
     let phase = phase(alloc);
