@@ -1,10 +1,18 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
-use super::{collect_garbage, jobs::tend_job, nodes::tend_node};
+use super::{Decision, collect_garbage, jobs::tend_job, nodes::tend_node};
 use crate::{
     api::JobId,
-    state::{Changes, Command, NodeId, Set, State, Time},
+    state::{Changes, Command, Job, NodeId, Set, State, Time},
 };
+
+/// A look at an update reads all that is in flight. So a job rests for a millisecond for each so many of those, and
+/// the next look finds more to judge.
+const FLIGHTS_PER_MILLI: usize = 1000;
+const LONGEST_REST_MILLIS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -21,12 +29,14 @@ pub struct Agenda {
     alarm_of: BTreeMap<Subject, Time>,
     /// Jobs whose update may be waiting for an instance that is pinned to a node, and has nothing on it.
     following_nodes: BTreeSet<JobId>,
+    /// With a beginning, so that a clock that is turned back ends them.
+    rests: BTreeMap<Subject, Range<Time>>,
 }
 
 impl Agenda {
     pub fn new(leading_since: Time) -> Self {
-        let (dirty, alarms, alarm_of, following_nodes) = Default::default();
-        Self { leading_since, dirty, alarms, alarm_of, following_nodes }
+        let (dirty, alarms, alarm_of, following_nodes, rests) = Default::default();
+        Self { leading_since, dirty, alarms, alarm_of, following_nodes, rests }
     }
 
     pub fn note(&mut self, state: &State, changes: &Changes) {
@@ -51,11 +61,16 @@ impl Agenda {
     pub fn decide(&mut self, state: &State, now: Time, mass_silence: bool) -> Vec<Command> {
         self.dirty.extend(self.alarms.iter().take_while(|(at, _)| *at <= now).map(|(_, subject)| *subject));
         let mut commands = Vec::new();
+        self.rests.retain(|_, rest| rest.contains(&now));
         for subject in std::mem::take(&mut self.dirty) {
             let decision = match subject {
+                _ if let Some(rest) = self.rests.get(&subject) => {
+                    Some(Decision { commands: Vec::new(), wake_at: Some(rest.end) })
+                }
                 Subject::Job(id) => state.jobs.get(&id).map(|job| {
                     let follows = job.active_update.is_some() && !job.tally[Set::Displaced].is_empty();
                     self.following_nodes.extend(follows.then_some(id));
+                    self.rests.extend(rest_of(state, job, now).map(|rest| (subject, rest)));
                     tend_job(state, job, now)
                 }),
                 Subject::Node(id) => {
@@ -78,4 +93,9 @@ impl Agenda {
         }
         commands
     }
+}
+
+fn rest_of(state: &State, job: &Job, now: Time) -> Option<Range<Time>> {
+    let millis = (state.active_update(job)?.pass().in_flight.len() / FLIGHTS_PER_MILLI).min(LONGEST_REST_MILLIS);
+    (millis > 0).then(|| now..Time(now.0 + millis as i64))
 }

@@ -2,7 +2,7 @@
 
 use windlass::{
     api::UpdatePhase::*,
-    state::{Command, Progress, Rejection, Take},
+    state::{Command, Progress, Rejection, Take, Time},
 };
 
 use super::deployed;
@@ -208,4 +208,23 @@ fn the_log_of_a_rollout_grows_with_the_instances_and_not_with_their_square() {
         world.log[before..].iter().map(|entry| entry.body.len()).sum::<usize>() / replicas
     };
     assert!(bytes_per_instance(1000) * 2 < bytes_per_instance(100) * 3);
+}
+
+#[test]
+fn only_the_job_with_thousands_in_flight_rests_between_looks() {
+    let mut world = deployed("replicas: 2");
+    world.ask("huge", "cpu: 1m, memory: 1Mi", "replicas: 2000, update: {batchSize: 0, minReadySeconds: 0}");
+    world.settle();
+    world.apply("huge", "template: {tasks: [{command: [v2], resources: {requests: {cpu: 1m, memory: 1Mi}}}]}");
+    world.run_until(|world| world.serving("huge") == 0);
+    world.run_until(|world| world.serving("huge") == 2000);
+    world.release("web", "v2");
+    world.react();
+    assert_eq!((world.in_flight("huge-2").len(), world.in_flight("web-2").len()), (2000, 1));
+
+    let rested = Time(world.now.0 + 2);
+    assert_eq!(world.leader.agenda.next_alarm(), Some(rested));
+    world.now = rested;
+    world.react();
+    assert_eq!(world.phase("huge-2"), Succeeded);
 }
