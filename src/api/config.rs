@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use bytes::Bytes;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::{KeyRef, Template, is_default};
@@ -20,6 +21,21 @@ pub struct Config {
     /// Written to the file that `WINDLASS_PAYLOAD_FILE` names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload: Option<String>,
+}
+
+/// Of a config's encoding.
+#[derive(Clone, Copy, Debug)]
+pub struct Fingerprint {
+    pub sha256: [u8; 32],
+    pub bytes: usize,
+}
+
+impl Config {
+    pub fn fingerprint(&self) -> Fingerprint {
+        let encoded = rmp_serde::to_vec_named(self).expect("a config is plain data");
+        let sha256 = digest(&SHA256, &encoded).as_ref().try_into().expect("SHA-256 gives 32 bytes");
+        Fingerprint { sha256, bytes: encoded.len() }
+    }
 }
 
 /// Values by object name and key.

@@ -1,4 +1,6 @@
-//! Batching without timers: whatever queues while one request is in flight goes into the next.
+//! Whatever queues while one request is in flight, or in the rest after it, goes into the next.
+
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -12,7 +14,7 @@ pub struct Batcher<T>(mpsc::Sender<(T, usize, oneshot::Sender<Answer>)>);
 
 impl<T: Send + 'static> Batcher<T> {
     /// The future sends the batches. It closes one once the items' weights reach `max_weight`.
-    pub fn new<F>(max_weight: usize, send: impl Fn(Vec<T>) -> F) -> (Self, impl Future<Output = ()>)
+    pub fn new<F>(max_weight: usize, rest: Duration, send: impl Fn(Vec<T>) -> F) -> (Self, impl Future<Output = ()>)
     where
         F: Future<Output = Answer>,
     {
@@ -29,6 +31,9 @@ impl<T: Send + 'static> Batcher<T> {
                 }
                 let answer = send(items).await;
                 callers.into_iter().for_each(|caller| _ = caller.send(answer.clone()));
+                if !rest.is_zero() {
+                    tokio::time::sleep(rest).await;
+                }
             }
         };
         (Self(sender), run)
@@ -53,7 +58,7 @@ mod tests {
     #[tokio::test]
     async fn callers_share_writes_and_each_gets_its_batchs_index_or_error() {
         let batches = Arc::new(Mutex::new(Vec::new()));
-        let (batcher, run) = Batcher::new(3, |items: Vec<u32>| {
+        let (batcher, run) = Batcher::new(3, Duration::ZERO, |items: Vec<u32>| {
             let mut batches = batches.lock();
             batches.push(items);
             std::future::ready(if batches.len() == 2 {

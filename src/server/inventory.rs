@@ -4,7 +4,7 @@
 //! must show the seal with which the servers gave it that config.
 
 use crate::{
-    api::{Config, JobId, Report},
+    api::{Fingerprint, JobId, Report},
     leader::{Denied, Request, ask},
     protocol::{Running, Seal},
     raft::Raft,
@@ -12,15 +12,15 @@ use crate::{
     tls::Secrets,
 };
 
-pub fn seal(secrets: &Secrets, node: &str, job: JobId, revision: u32, config: &Config) -> Seal {
-    secrets.seal(&(node, job, revision, config))
+pub fn seal(secrets: &Secrets, node: &str, job: JobId, revision: u32, config: &Fingerprint) -> Seal {
+    secrets.seal(&(node, job, revision, config.sha256))
 }
 
 pub async fn adopt(raft: &Raft, secrets: &Secrets, node: NodeId, name: &str, running: Running) -> Result<(), Denied> {
     let Running { seal: shown, config, mut holdings } = running;
     let Some((job, revision)) = holdings.first().map(|first| (first.id.job, first.revision)) else { return Ok(()) };
     // Compared by their keyed hashes, so that the time that it takes gives nothing away.
-    if secrets.seal(&shown) != secrets.seal(&seal(secrets, name, job, revision, &config)) {
+    if secrets.seal(&shown) != secrets.seal(&seal(secrets, name, job, revision, &config.fingerprint())) {
         tracing::warn!(node = name, %job, "ignoring a config that this node was never given");
         return Ok(());
     }

@@ -29,7 +29,7 @@ use self::{api::ReadApi, session::Sessions, wakers::Wakers};
 pub use self::{
     api::parse_selector,
     identity::SECRETS_FILE,
-    orders::{Cursor, in_messages, stamp},
+    orders::{Cursor, stamp},
 };
 use crate::{
     controller::{self, files::Files},

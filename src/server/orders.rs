@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
-    api::{AllocId, Report, SecretValues, SourceKind, Trouble, contents_used, encoded_len},
+    api::{
+        AllocId, Fingerprint, JobId, Report, SecretValues, SourceKind, Template, Trouble, contents_used, encoded_len,
+    },
     leader::{Request, ask},
     protocol::{Launch, MAX_MESSAGE_BYTES, Orders, Run, Seal, Stamp},
     raft::Raft,
@@ -43,77 +45,83 @@ impl Cursor {
             .extend(reports.iter().filter(failed).filter(|report| !report.state.has_ended()).map(|report| report.id));
     }
 
-    /// The orders given since the last call. The first call gives the node's whole set.
-    pub fn advance(&mut self, state: &State, node: &Node) -> Orders {
-        let mut orders = Orders { stamp: stamp(state), ..Orders::default() };
+    /// The orders given since the last call. The first call gives the node's whole set. There is at least one message,
+    /// and the stops are in the first.
+    pub fn advance(
+        &mut self,
+        state: &State,
+        node: &Node,
+        seal: impl Fn(JobId, u32, &Fingerprint) -> Seal,
+    ) -> Vec<Orders> {
+        let empty = || Orders { stamp: stamp(state), ..Orders::default() };
+        let (mut messages, mut orders, mut bytes) = (Vec::new(), empty(), 0);
         let (since, withheld) =
             (std::mem::replace(&mut self.sent_through, state.index), std::mem::take(&mut self.withheld));
-        orders.stop.extend(node.abandoned.iter().filter(|slot| slot.ordered > since).map(|slot| slot.id));
+        let mut stop: Vec<_> = node.abandoned.iter().filter(|slot| slot.ordered > since).map(|slot| slot.id).collect();
         for id in
             node.slots.iter().filter(|slot| slot.ordered > since || withheld.contains(&slot.id)).map(|slot| slot.id)
         {
             let Some((job, alloc)) = state.jobs.get(&id.job).zip(state.alloc(id)) else { continue };
             let Some(shape) = job.shape(alloc.revision, id.instance).filter(|_| !alloc.stopping) else {
-                orders.stop.extend(alloc.stopping.then_some(id));
+                stop.extend(alloc.stopping.then_some(id));
                 continue;
             };
             let run =
                 Run { instance: id.instance, run: id.run, ports: alloc.ports().to_vec(), inherits: alloc.inherits() };
-            match orders.start.last_mut().filter(|launch| Arc::ptr_eq(&launch.config, &shape.config)) {
-                Some(launch) => launch.runs.push(run),
-                None => orders.start.push(Launch {
-                    job: job.id,
-                    key: (*job.key).clone(),
-                    kind: job.spec.kind,
-                    revision: alloc.revision,
-                    config: shape.config.clone(),
-                    seal: Seal::default(),
-                    secrets: SecretValues::default(),
-                    runs: vec![run],
-                }),
+            if let Some(launch) = orders.start.last_mut().filter(|launch| Arc::ptr_eq(&launch.config, &shape.config)) {
+                launch.runs.push(run);
+                continue;
             }
+            if bytes >= LAUNCH_BYTES_PER_MESSAGE {
+                messages.push(std::mem::replace(&mut orders, empty()));
+                bytes = 0;
+            }
+            let secret_bytes = if secret_names(&shape.config.template).is_empty() { 0 } else { MAX_SECRET_BYTES };
+            bytes += shape.fingerprint.bytes + secret_bytes;
+            orders.start.push(Launch {
+                job: job.id,
+                key: (*job.key).clone(),
+                kind: job.spec.kind,
+                revision: alloc.revision,
+                config: shape.config.clone(),
+                seal: seal(job.id, alloc.revision, &shape.fingerprint),
+                secrets: SecretValues::default(),
+                runs: vec![run],
+            });
         }
-        orders
+        messages.push(orders);
+        messages[0].stop = stop;
+        messages
     }
 
     /// Adds the Secrets' values, which only the leader knows. A start whose Secret cannot be had waits.
-    pub async fn add_secrets(&mut self, raft: &Raft, orders: &mut Orders) {
+    pub async fn add_secrets(&mut self, raft: &Raft, messages: &mut [Orders]) {
         let deadline = tokio::time::Instant::now() + SECRETS_TIMEOUT;
-        for mut launch in std::mem::take(&mut orders.start) {
-            let template = &launch.config.template;
-            let secrets = template.references().into_iter().filter(|reference| reference.kind == SourceKind::Secret);
-            let names: BTreeSet<_> = secrets.map(|reference| reference.name.to_owned()).collect();
-            if !names.is_empty() {
-                let request =
-                    Request::Secrets { namespace: launch.key.namespace.clone(), names: names.into_iter().collect() };
-                let found =
-                    tokio::time::timeout_at(deadline, Box::pin(ask(raft, request))).await.ok().and_then(Result::ok);
-                let Some(used) = found
-                    .and_then(|found| contents_used(template, SourceKind::Secret, &found.secrets.0).ok())
-                    .filter(|used| encoded_len(used) <= MAX_SECRET_BYTES)
-                else {
-                    self.withheld.extend(launch.ids());
-                    continue;
-                };
-                launch.secrets = SecretValues(used);
+        for orders in messages {
+            for mut launch in std::mem::take(&mut orders.start) {
+                let names = secret_names(&launch.config.template);
+                if !names.is_empty() {
+                    let found = tokio::time::timeout_at(deadline, Box::pin(secrets_for(raft, &launch, names))).await;
+                    let Ok(Some(found)) = found else {
+                        self.withheld.extend(launch.ids());
+                        continue;
+                    };
+                    launch.secrets = found;
+                }
+                orders.start.push(launch);
             }
-            orders.start.push(launch);
         }
     }
 }
 
-/// Always gives at least one message, with the stops in the first.
-pub fn in_messages(mut orders: Orders) -> Vec<Orders> {
-    let (launches, stamp) = (std::mem::take(&mut orders.start), orders.stamp);
-    let (mut messages, mut bytes) = (Vec::new(), 0);
-    for launch in launches {
-        if bytes > LAUNCH_BYTES_PER_MESSAGE {
-            messages.push(std::mem::replace(&mut orders, Orders { stamp, ..Orders::default() }));
-            bytes = 0;
-        }
-        bytes += encoded_len(&launch);
-        orders.start.push(launch);
-    }
-    messages.push(orders);
-    messages
+fn secret_names(template: &Template) -> BTreeSet<String> {
+    let secrets = template.references().into_iter().filter(|reference| reference.kind == SourceKind::Secret);
+    secrets.map(|reference| reference.name.to_owned()).collect()
+}
+
+async fn secrets_for(raft: &Raft, launch: &Launch, names: BTreeSet<String>) -> Option<SecretValues> {
+    let request = Request::Secrets { namespace: launch.key.namespace.clone(), names: names.into_iter().collect() };
+    let found = ask(raft, request).await.ok()?;
+    let used = contents_used(&launch.config.template, SourceKind::Secret, &found.secrets.0).ok()?;
+    (encoded_len(&used) <= MAX_SECRET_BYTES).then_some(SecretValues(used))
 }

@@ -23,7 +23,7 @@ use super::{
     briefing::Briefing,
     directory::Directory,
     inventory,
-    orders::{Cursor, in_messages, stamp},
+    orders::{Cursor, stamp},
     strangers::Stranger,
     switchboard::Switchboard,
     wakers::Wakers,
@@ -43,6 +43,8 @@ use crate::{
 /// For one message to be sent, and for this server to catch up with the leader.
 const PATIENCE: Duration = Duration::from_secs(20);
 const REPORTS_PER_WRITE: usize = 10_000;
+/// Heartbeats are in no hurry, and waking up for each would be most of an idle server's work.
+const BEAT_BATCHES_PER_TTL: u64 = 100;
 const MAX_CAUSE_BYTES: usize = 512;
 const MAX_FACTS_BYTES: usize = 64 << 10;
 /// Until the node is registered, since its certificate may have been revoked.
@@ -98,8 +100,10 @@ impl Sessions {
         };
         let (ask_heartbeats, ask_reports, own) = (asker(raft.clone()), asker(raft.clone()), raft.clone());
         let (heartbeats, send_heartbeats) =
-            Batcher::new(usize::MAX, move |nodes| ask_heartbeats(Request::Heartbeats(nodes)));
-        let (reports, send_reports) = Batcher::new(REPORTS_PER_WRITE, move |reports| {
+            Batcher::new(usize::MAX, Duration::from_millis(min_ttl_millis / BEAT_BATCHES_PER_TTL), move |nodes| {
+                ask_heartbeats(Request::Heartbeats(nodes))
+            });
+        let (reports, send_reports) = Batcher::new(REPORTS_PER_WRITE, Duration::ZERO, move |reports| {
             ask_reports(Request::Reports { seen: own.state().index, reports })
         });
         tasks.spawn(send_heartbeats.then(|()| std::future::pending()));
@@ -158,7 +162,7 @@ struct Session<'a> {
 type Asked<'a> = Fuse<BoxFuture<'a, Result<u64, Denied>>>;
 
 impl<'a> Session<'a> {
-    async fn run(&mut self, stranger: Stranger) -> Result<std::convert::Infallible, Ending> {
+    async fn run(&mut self, stranger: Stranger) -> Result<!, Ending> {
         let shared = self.shared;
         let (session @ SessionId { node, .. }, mut ttl_millis) = Box::pin(self.welcome(stranger)).await?;
         let waker = shared.wakers.enlist(node);
@@ -268,8 +272,8 @@ impl<'a> Session<'a> {
         Ok((SessionId { node, began: registered.index }, ttl_millis))
     }
 
-    async fn send_orders(&mut self, session: SessionId, even_if_none: bool) -> Result<(), Ending> {
-        let mut orders = {
+    async fn send_orders(&mut self, session: SessionId, mut even_if_none: bool) -> Result<(), Ending> {
+        let mut messages = {
             let state = self.shared.raft.state();
             let node = node_in(&state, session)?;
             // In its next session the agent asks about each token again.
@@ -277,17 +281,15 @@ impl<'a> Session<'a> {
                 return Err(unavailable("the node was Down, which ends its Vault tokens"));
             }
             self.briefing.prune(node);
-            self.cursor.advance(&state, node)
+            self.cursor.advance(&state, node, |job, revision, config| {
+                inventory::seal(&self.shared.secrets, &self.peer.name, job, revision, config)
+            })
         };
-        for launch in &mut orders.start {
-            launch.seal =
-                inventory::seal(&self.shared.secrets, &self.peer.name, launch.job, launch.revision, &launch.config);
-        }
-        self.cursor.add_secrets(&self.shared.raft, &mut orders).await;
-        self.briefing.follow(&orders.start, &self.shared.raft, &self.shared.directory);
-        if even_if_none || !orders.start.is_empty() || !orders.stop.is_empty() {
-            for message in in_messages(orders) {
-                self.send(ServerMessage::Orders(message)).await?;
+        self.cursor.add_secrets(&self.shared.raft, &mut messages).await;
+        for orders in messages {
+            self.briefing.follow(&orders.start, &self.shared.raft, &self.shared.directory);
+            if std::mem::take(&mut even_if_none) || !orders.start.is_empty() || !orders.stop.is_empty() {
+                self.send(ServerMessage::Orders(orders)).await?;
             }
         }
         Ok(())

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fault, Usage};
 use crate::{
-    api::{Config, Invalid, JobSpec, Needs, Placement, Protocol, Ranges, RunOf, Sources, Template, encoded_len},
+    api::{
+        Config, Fingerprint, Invalid, JobSpec, Needs, Placement, Protocol, Ranges, RunOf, Sources, Template,
+        encoded_len,
+    },
     state::Time,
 };
 
@@ -42,11 +45,12 @@ pub struct Definition {
     pub placement: Placement,
 }
 
-/// A config, with what it needs from a node worked out once.
+/// A config, with what each placement and each order needs of it worked out once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Arc<Config>", into = "Arc<Config>")]
 pub struct Shape {
     pub config: Arc<Config>,
+    pub fingerprint: Fingerprint,
     pub needs: Needs,
     pub ports: Vec<PortNeed>,
 }
@@ -63,7 +67,7 @@ impl From<Arc<Config>> for Shape {
         let ports = config.template.ports();
         let ports =
             ports.map(|port| PortNeed { name: port.name.clone(), protocol: port.protocol, fixed: port.host_port });
-        Self { needs: config.template.needs(), ports: ports.collect(), config }
+        Self { fingerprint: config.fingerprint(), needs: config.template.needs(), ports: ports.collect(), config }
     }
 }
 
@@ -146,7 +150,7 @@ impl Definition {
             variants: variants.collect::<Result<_, Fault>>()?,
             placement: spec.placement.clone(),
         };
-        check_size(definition.shapes().map(encoded_len).sum())?;
+        check_size(definition.shapes().map(|shape| shape.fingerprint.bytes).sum())?;
         Ok(definition)
     }
 

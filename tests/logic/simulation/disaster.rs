@@ -63,7 +63,7 @@ impl Simulation {
         }
         let mut nodes = Vec::new();
         for host in &self.hosts {
-            let machine = lost.node_named(&host.name).map(|node| (*node.machine).clone()).unwrap_or_default();
+            let machine = lost.node_named(&host.name).map_or_default(|node| (*node.machine).clone());
             let (name, origin, labels, spec) =
                 (host.name.clone(), machine.origin, machine.operator_labels, machine.spec);
             world.submit(Command::ConfigureNode { name: name.clone(), origin, labels, spec }).unwrap();

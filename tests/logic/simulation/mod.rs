@@ -150,6 +150,9 @@ impl Simulation {
             if number == backup_at {
                 backup = self.world.state.clone();
             }
+            if Some(number) == disaster_at && self.rng.bool() {
+                self.delete_a_batch_of(&backup);
+            }
             let in_flight = if is_hasty { self.world.leader.plan(&self.world.state, self.world.now) } else { None };
             let event = match self.rng.u32(..edits + batches + 4) {
                 _ if Some(number) == disaster_at => self.disaster_strikes(backup.clone()),

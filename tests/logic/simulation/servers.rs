@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use windlass::{
     api::Report,
     protocol::{ServerMessage, Stamp, Welcome},
-    server::{Cursor, in_messages, stamp},
+    server::{Cursor, stamp},
     state::{Changes, Command, SessionId, State},
 };
 
@@ -120,9 +120,9 @@ impl Connection {
 
     fn send_orders(&mut self, state: &State, even_if_none: bool) -> Option<()> {
         self.is_woken = false;
-        let orders = self.cursor.advance(state, state.node_in(self.session?)?);
-        if even_if_none || !orders.start.is_empty() || !orders.stop.is_empty() {
-            self.down.extend(in_messages(orders).into_iter().map(ServerMessage::Orders));
+        let messages = self.cursor.advance(state, state.node_in(self.session?)?, |_, _, _| Default::default());
+        if even_if_none || !messages[0].start.is_empty() || !messages[0].stop.is_empty() {
+            self.down.extend(messages.into_iter().map(ServerMessage::Orders));
         }
         Some(())
     }

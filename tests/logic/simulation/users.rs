@@ -90,6 +90,17 @@ impl Simulation {
         self.edit(job, &patch)
     }
 
+    /// So that the backup has a job that is gone.
+    pub(super) fn delete_a_batch_of(&mut self, backup: &windlass::state::State) {
+        let is_in_both =
+            |job: &&str| self.find(job).is_some_and(|job| !job.deleting && backup.jobs.contains_key(&job.id));
+        if let Some(job) = BATCHES.into_iter().map(|(job, _)| job).find(is_in_both) {
+            self.world.delete_job(job);
+            self.note(&format!("{job} is deleted"));
+            self.stumble_on(8);
+        }
+    }
+
     pub(super) fn edit_a_service(&mut self) -> String {
         let job = *self.rng.choice(&self.services).unwrap();
         let (program, _) = self.pick(&PROGRAMS);

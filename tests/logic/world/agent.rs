@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use windlass::{
     api::{AllocId, Cause, Config, Report, RunState, Trouble},
-    protocol::Launch,
+    protocol::{Launch, Seal},
     server::Cursor,
     state::{State, Time},
 };
@@ -212,14 +212,16 @@ impl Agent {
             return Vec::new();
         };
         self.obeyed_index = node.load_modified;
-        let (orders, mut answers) = (Cursor::default().advance(state, node), Vec::new());
-        for id in orders.stop {
+        let (messages, mut answers) = (Cursor::default().advance(state, node, |_, _, _| Seal::default()), Vec::new());
+        for &id in &messages[0].stop {
             match self.held.get(&id) {
                 Some((position, _)) => _ = runs[*position].signalled.get_or_insert(now),
                 None => answers.push(Report::new(id, RunState::Stopped)),
             }
         }
-        for run in orders.start.into_iter().flat_map(|launch| Run::all_of(launch, &self.name, now)) {
+        for run in
+            messages.into_iter().flat_map(|orders| orders.start).flat_map(|launch| Run::all_of(launch, &self.name, now))
+        {
             self.held.entry(run.id).or_insert_with(|| {
                 runs.push(run);
                 (runs.len() - 1, None)

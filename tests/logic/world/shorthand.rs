@@ -33,11 +33,11 @@ impl World {
 
     /// Why the job waits for room; empty if it does not.
     pub fn why(&self, job: &str) -> String {
-        self.state.evaluations.shortage(self.job(job).id).map(ToString::to_string).unwrap_or_default()
+        self.state.evaluations.shortage(self.job(job).id).map_or_default(ToString::to_string)
     }
 
     pub fn fault(&self, job: &str) -> String {
-        self.job(job).fault.as_ref().map(ToString::to_string).unwrap_or_default()
+        self.job(job).fault.as_ref().map_or_default(ToString::to_string)
     }
 
     pub fn summary(&self, job: &str) -> Summary {
