@@ -83,7 +83,7 @@ impl Nomad {
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<Value>) -> anyhow::Result<T> {
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let body = body.map_or_default(|body| body.to_string().into_bytes());
         let request = http::Request::builder().method(method).uri(format!("/v1/{path}")).body(body)?;
         Ok(tokio::time::timeout(PATIENCE, self.client.request(request)).await??)
     }

@@ -20,7 +20,7 @@ use tokio::{runtime::Runtime, sync::watch, time::timeout};
 use windlass::api::{self, JobStatus};
 
 use super::{Fleet, Goal, Job, NODE_CPU_MILLIS, NODE_MEMORY_MIB, PATIENCE, RACKS};
-use crate::harness::{Cluster, Process, Run, Scratch, eventually, free_address, windlass};
+use crate::harness::{Cluster, Process, Run, Scratch, dashboard, eventually, free_address, windlass};
 
 /// The API server holds up creates for this long after a CRD is installed.
 const CRD_WARM_UP: Duration = Duration::from_secs(6);
@@ -99,11 +99,8 @@ impl Windlass {
         self.dir.write("operator", self.cluster.windlass().args(["kubeconfig", &server]).run().ok())
     }
 
-    /// The process, and the address that it prints.
     pub fn start_dashboard(&self) -> (Process, String) {
-        let process = self.cluster.windlass().arg("ui").start("ui");
-        let url = process.wait_for_log("http://").rsplit(' ').next().unwrap().into();
-        (process, url)
+        dashboard(&self.cluster.kubeconfig(), &[])
     }
 
     pub fn write_manifest(&self, job: &Job) -> PathBuf {

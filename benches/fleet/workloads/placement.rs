@@ -57,7 +57,9 @@ impl Load {
         let before = upsets.map(|(_, series)| count(&fleet, series));
         let mut figures = time_placement(&mut fleet, &jobs, |fleet| {
             let [process, status] = time_start(fleet, &small);
+            let among = seconds(|| fleet.run(&Job::new("among", 1), Goal::Running));
             vec![
+                Figure::cost("a small job on one of their nodes: submit to status", "ms", 1e3 * among),
                 Figure::cost("a small job behind them: submit to process", "ms", process),
                 Figure::cost("a small job behind them: submit to status", "ms", status),
             ]

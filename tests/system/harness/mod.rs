@@ -45,6 +45,13 @@ pub fn windlass() -> Command {
     isolated(Path::new(env!("CARGO_BIN_EXE_windlass")))
 }
 
+/// Starts `windlass ui`, and gives the address that it prints.
+pub fn dashboard(kubeconfig: &Path, flags: &[&str]) -> (Process, String) {
+    let process = windlass().env("KUBECONFIG", kubeconfig).arg("ui").args(flags).start("ui");
+    let url = process.wait_for_log("http://").rsplit(' ').next().unwrap().into();
+    (process, url)
+}
+
 /// Keeps a program away from the contributor's own cluster and settings.
 fn isolated(program: &Path) -> Command {
     const PREFIXES: [&str; 6] = ["WINDLASS_", "KUBERNETES_", "ETCD_", "HELM_", "NOMAD_", "VAULT_"];

@@ -5,7 +5,6 @@ mod browser;
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    path::Path,
 };
 
 use rustix::process::Signal;
@@ -13,18 +12,11 @@ use serde_json::json;
 
 use self::browser::{Browser, END, ENTER, LEFT, RIGHT};
 use crate::{
-    harness::{Process, Run, Scratch, eventually, expect_eq, windlass},
+    harness::{Process, Run, Scratch, dashboard, eventually, expect_eq, windlass},
     kube::{Fleet, sleepers, with},
 };
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>&amp;</b>";
-
-/// The process, and the address that it prints.
-fn dashboard(kubeconfig: &Path, flags: &[&str]) -> (Process, String) {
-    let process = windlass().env("KUBECONFIG", kubeconfig).arg("ui").args(flags).start("ui");
-    let url = process.wait_for_log("http://").rsplit(' ').next().unwrap().into();
-    (process, url)
-}
 
 fn manifests(version: &str) -> String {
     let job = |name, spec| json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Job", "metadata": {"name": name}, "spec": spec});
