@@ -2,13 +2,13 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use super::{fleet::View, planner::Planner, ranking::sees_single_nodes};
 use crate::{
     api::{Quantity, Resources, stable_hash},
-    state::{Ask, ClassId, Instance, Misfit, Shape, Shortage},
+    state::{Ask, ClassId, Instance, Misfit, Shape, Shortage, Usage},
 };
 
 /// A status has to stay small, however many different taints there are.
@@ -59,9 +59,16 @@ impl Refusals {
             Some(None) => return *self.reasons.entry(Misfit::Deleted).or_default() += 1,
         };
         let need = &ask.shape.needs.resources;
-        let mut nearest = None;
+        let (mut nearest, mut by_class, nothing) = (None, HashMap::new(), Usage::default());
+        let sees_only_classes = instance.home.is_none() && !ask.placement.distinct_nodes && !sees_single_nodes(ask);
         for view in views {
-            let misfit = planner.check(ask, number, instance, view).err().unwrap_or(Misfit::NoFreePort);
+            let in_full = || planner.check(ask, number, instance, view).err().unwrap_or(Misfit::NoFreePort);
+            let quick = (sees_only_classes && view.is_open()).then(|| {
+                let suits = by_class.entry(view.class).or_insert_with(|| ask.suits(view.node.profile(), false));
+                suits.clone().and_then(|()| ask.has_room(&view.capacity, &view.used, &nothing))
+            });
+            let misfit = quick.and_then(Result::err).unwrap_or_else(in_full);
+            debug_assert_eq!(misfit, in_full());
             if matches!(misfit, Misfit::Memory | Misfit::Cpu | Misfit::Device(_)) {
                 let gap = shortfall(need, &view.free());
                 if self.least_gap.is_none_or(|least| gap < least) {

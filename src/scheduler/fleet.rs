@@ -21,6 +21,9 @@ pub fn measure(cpu_millis: u64, memory_bytes: u64) -> u64 {
 #[derive(Clone)]
 pub struct View {
     pub node: Arc<Node>,
+    /// Copies, so that a walk over the fleet need not visit each node's record.
+    pub class: ClassId,
+    pub capacity: Resources,
     pub used: Usage,
     /// Allocations that the plan being made has put here.
     pub planned: u32,
@@ -32,13 +35,17 @@ pub struct View {
 
 impl View {
     pub fn free(&self) -> Resources {
-        let mut free = self.node.profile().capacity.clone();
+        let mut free = self.capacity.clone();
         free.subtract(&self.used.resources);
         free
     }
 
+    pub fn is_open(&self) -> bool {
+        self.indexed.is_some()
+    }
+
     pub fn room(&self) -> u64 {
-        let (capacity, used) = (&self.node.profile().capacity, &self.used.resources);
+        let (capacity, used) = (&self.capacity, &self.used.resources);
         measure(
             capacity.cpu_millis.saturating_sub(used.cpu_millis),
             capacity.memory_bytes.saturating_sub(used.memory_bytes),
@@ -82,14 +89,15 @@ impl Fleet {
         self.views[position].iter().for_each(|old| self.load.subtract(&old.node.usage.resources));
         node.iter().for_each(|new| self.load.add(&new.usage.resources));
         self.views[position] = node.map(|node| {
-            Box::new(View { node: node.clone(), used: node.usage.clone(), planned: 0, indexed: None, assumed: false })
+            let (class, capacity, used) = (node.profile().class, node.profile().capacity.clone(), node.usage.clone());
+            Box::new(View { node: node.clone(), class, capacity, used, planned: 0, indexed: None, assumed: false })
         });
         self.reindex(id);
     }
 
     fn unindex(&mut self, id: NodeId) {
         let Some(view) = self.views[id.0 as usize].as_mut() else { return };
-        let class = view.node.profile().class;
+        let class = view.class;
         if let Some((room, members)) = view.indexed.take().zip(self.classes.get_mut(&class))
             && members.remove(&(room, id))
             && members.is_empty()
@@ -106,7 +114,7 @@ impl Fleet {
         self.unindex(id);
         if let Some(view) = self.views[id.0 as usize].as_mut().filter(|view| is_open(&view.node, false).is_ok()) {
             view.indexed = Some(view.room());
-            self.classes.entry(view.node.profile().class).or_default().insert((view.room(), id));
+            self.classes.entry(view.class).or_default().insert((view.room(), id));
         }
     }
 

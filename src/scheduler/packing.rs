@@ -32,7 +32,7 @@ impl Packing {
 
     /// Lower is better.
     pub fn cost(&self, view: &View) -> u64 {
-        let (capacity, used) = (amounts(&view.node.profile().capacity), amounts(&view.used.resources));
+        let (capacity, used) = (amounts(&view.capacity), amounts(&view.used.resources));
         let (cpu, memory) = (used.0 + self.need.0, used.1 + self.need.1);
         let imbalance = (cpu * self.mix.1 - memory * self.mix.0).abs();
         let room = (capacity.0 - cpu).min(capacity.1 - memory);

@@ -117,8 +117,8 @@ impl Ranking {
             let mut group = None;
             let mut enough = wanted + CHOICE;
             for view in class {
-                let profile = view.node.profile();
                 if one_by_one || group.is_none() {
+                    let profile = view.node.profile();
                     match ask.suits(profile, false) {
                         Ok(()) => {
                             group = Some((
@@ -130,7 +130,7 @@ impl Ranking {
                         Err(_) => break,
                     }
                 }
-                let fits = ask.has_room(&profile.capacity, &view.used, &nothing).is_ok() && is_usable(view);
+                let fits = ask.has_room(&view.capacity, &view.used, &nothing).is_ok() && is_usable(view);
                 let Some((dislike, ranks)) = group.as_mut().filter(|_| fits) else { continue };
                 let own = if shuns_own { own_count(ask, view) } else { 0 };
                 ranks.push(Reverse(Rank { dislike: *dislike, own, cost: packing.cost(view), node: view.node.id }));
