@@ -23,55 +23,71 @@ pub fn heartbeat_ttl(state: &State, node: NodeId, floor_millis: u64) -> u64 {
 struct Pulse {
     heard: Time,
     ttl_millis: u64,
+    is_expected: bool,
 }
 
 pub struct Liveness {
     floor_millis: u64,
     pulses: BTreeMap<NodeId, Pulse>,
+    /// The index of the table of nodes, while `pulses` has exactly its Ready ones.
+    in_step_with: Option<u64>,
     last_check: Option<Time>,
     mass_silence: bool,
 }
 
 impl Liveness {
     pub fn new(floor_millis: u64) -> Self {
-        Self { floor_millis, pulses: BTreeMap::new(), last_check: None, mass_silence: false }
+        Self { floor_millis, pulses: BTreeMap::new(), in_step_with: None, last_check: None, mass_silence: false }
     }
 
     /// Returns a command only if a node that was Down has come back.
     pub fn hear(&mut self, state: &State, nodes: &[NodeId], now: Time) -> Option<Command> {
-        for &node in nodes {
-            self.pulses.insert(node, Pulse { heard: now, ttl_millis: heartbeat_ttl(state, node, self.floor_millis) });
+        let mut ready = Vec::new();
+        for node in nodes.iter().filter_map(|id| state.nodes.get(id)) {
+            let ttl_millis = heartbeat_ttl(state, node.id, self.floor_millis);
+            let pulse = Pulse { heard: now, ttl_millis, is_expected: node.machine.is_expected() };
+            // The caller's state may be older than that of the last check.
+            if self.pulses.insert(node.id, pulse).is_none_or(|earlier| earlier.is_expected != pulse.is_expected) {
+                self.in_step_with = None;
+            }
+            ready.extend((node.machine.phase == NodePhase::Down).then_some(node.id));
         }
-        let is_down = |id: &NodeId| state.nodes.get(id).is_some_and(|node| node.machine.phase == NodePhase::Down);
-        let ready: Vec<_> = nodes.iter().copied().filter(is_down).collect();
         (!ready.is_empty()).then(|| Command::SetNodeStatus { ready, down: Vec::new() })
     }
 
     /// Call it about once a second. Returns a command only if a node has missed its TTL.
     pub fn check(&mut self, state: &State, now: Time) -> Option<Command> {
         if self.last_check.replace(now).is_some_and(|last| now.millis_since(last) > MAX_GAP_MILLIS) {
-            self.pulses.clear();
+            (self.pulses, self.in_step_with) = Default::default();
         }
-        // A node that comes back, by whatever way, is not judged by its silence from before.
-        self.pulses.retain(|id, _| state.nodes.get(id).is_some_and(|node| node.machine.phase == NodePhase::Ready));
+        if self.in_step_with.replace(state.indexes.nodes) != Some(state.indexes.nodes) {
+            self.follow_nodes(state, now);
+        }
         let mut down = Vec::new();
         let mut attendance = state.attendance;
-        for node in state.nodes.values().filter(|node| node.machine.phase == NodePhase::Ready) {
-            // Heartbeats went to the previous leader. Without a fresh grace period, long enough to find this one,
-            // every healthy node would look dead.
-            let grace = || Pulse {
-                heard: now,
-                ttl_millis: heartbeat_ttl(state, node.id, self.floor_millis) + self.floor_millis,
-            };
-            let pulse = *self.pulses.entry(node.id).or_insert_with(grace);
+        for (&node, pulse) in &self.pulses {
             let silence = now.millis_since(pulse.heard);
-            down.extend((silence > pulse.ttl_millis).then_some(node.id));
+            down.extend((silence > pulse.ttl_millis).then_some(node));
             // Agents beat three times in a TTL, and no TTL is more than twice another. So by the time the first node
             // of an outage is Down, all the others are late by this measure.
-            attendance.silent += u32::from(node.machine.is_expected() && silence * 5 > pulse.ttl_millis * 2);
+            attendance.silent += u32::from(pulse.is_expected && silence * 5 > pulse.ttl_millis * 2);
         }
         self.mass_silence = Attendance::is_mass_silence(attendance);
         (!down.is_empty()).then(|| Command::SetNodeStatus { ready: Vec::new(), down })
+    }
+
+    fn follow_nodes(&mut self, state: &State, now: Time) {
+        // A node that comes back, by whatever way, is not judged by its silence from before.
+        let earlier = std::mem::take(&mut self.pulses);
+        let ready = state.nodes.values().filter(|node| node.machine.phase == NodePhase::Ready);
+        let pulses = ready.map(|node| {
+            // Heartbeats went to the previous leader. Without a fresh grace period, long enough to find this one,
+            // every healthy node would look dead.
+            let grace = || (now, heartbeat_ttl(state, node.id, self.floor_millis) + self.floor_millis);
+            let (heard, ttl_millis) = earlier.get(&node.id).map_or_else(grace, |pulse| (pulse.heard, pulse.ttl_millis));
+            (node.id, Pulse { heard, ttl_millis, is_expected: node.machine.is_expected() })
+        });
+        self.pulses = pulses.collect();
     }
 
     /// Whether, at the last check, most nodes were Down or late.
