@@ -23,13 +23,9 @@ pub fn update_wait(state: &State, job: &Job, update: &Update, now: Time) -> Opti
 
 fn in_flight(state: &State, job: &Job, update: &Update) -> Wait {
     let flights = &update.pass().in_flight;
-    // Reading an instance costs far more than comparing its time.
     let is_unready = |number| job.instances.get(number).is_none_or(|one| one.ready_since().is_none());
-    let slowest = flights.iter().fold(None, |slowest, (&number, &since)| {
-        let is_slower = slowest.is_none_or(|(_, earliest)| since < earliest) && is_unready(number);
-        if is_slower { Some((number, since)) } else { slowest }
-    });
-    let slowest = slowest.map(|(number, _)| state.problem(job, number));
+    let slowest = flights.oldest_first().find(|(_, number)| is_unready(*number));
+    let slowest = slowest.map(|(_, number)| state.problem(job, number));
     Wait::Instances { count: flights.len() as u32, slowest, min_ready_seconds: update.strategy.min_ready_seconds }
 }
 

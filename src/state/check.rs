@@ -59,7 +59,7 @@ impl State {
         let mut moved =
             moved.filter(|number| job.instances.get(*number).is_some_and(|one| one.mover == Some(Mover::Update)));
         note(
-            moved.all(|number| update.is_some_and(|update| update.pass().in_flight.contains_key(&number))),
+            moved.all(|number| update.is_some_and(|update| update.pass().in_flight.numbers().contains(number))),
             "budget is held for no update",
         );
         for (number, instance) in job.instances.iter() {

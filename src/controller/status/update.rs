@@ -25,7 +25,7 @@ pub fn update_status(state: &State, update: &Update) -> UpdateStatus {
         in_flight: pass.in_flight.len() as u32,
         done_instances: format_ranges(&pass.done, MAX_RANGES),
         failed_instances: format_ranges(&failed, MAX_RANGES),
-        in_flight_instances: format_ranges(&pass.in_flight.keys().copied().collect(), MAX_RANGES),
+        in_flight_instances: format_ranges(pass.in_flight.numbers(), MAX_RANGES),
         failures: passes().flat_map(|pass| &pass.failures).take(MAX_LISTED).cloned().collect(),
         pauses_reached: update.pauses_before(update.step + u32::from(update.pause_began.is_some())),
         at_pause: update.end.is_none() && update.pause().is_some(),

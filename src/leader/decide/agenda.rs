@@ -9,8 +9,8 @@ use crate::{
     state::{Changes, Command, Job, NodeId, Set, State, Time},
 };
 
-/// A look at an update reads all that is in flight. So a job rests for a millisecond for each so many of those, and
-/// the next look finds more to judge.
+/// A look at an update reads each instance in flight that is ready, until it has been so for long enough. So a job
+/// rests for a millisecond for each so many in flight, and the next look finds more to judge.
 const FLIGHTS_PER_MILLI: usize = 1000;
 const LONGEST_REST_MILLIS: usize = 200;
 

@@ -114,8 +114,8 @@ impl DryRun {
         let Some(job) = self.state.jobs.get(&id).filter(|_| self.state.evaluations.shortage(id).is_some()) else {
             return false;
         };
-        let in_flight = self.state.active_update(job).into_iter().flat_map(|update| update.pass().in_flight.keys());
-        let in_flight: Vec<_> = in_flight.filter_map(|number| job.instances.get(*number)).collect();
+        let in_flight = self.state.active_update(job).into_iter().flat_map(|update| update.pass().in_flight.numbers());
+        let in_flight: Vec<_> = in_flight.filter_map(|number| job.instances.get(number)).collect();
         !in_flight.is_empty() && in_flight.iter().all(|instance| instance.needs_place())
     }
 

@@ -61,7 +61,7 @@ impl Txn<'_> {
         let run = instance.current().map(|alloc| alloc.run);
         let (is_proven_run, crashes) = (run == Some(instance.proven_run), instance.crashes);
         let pass = self.update_mut(key)?.pass_mut();
-        pass.in_flight.remove(&number);
+        pass.in_flight.remove(number);
         pass.done.remove(number);
         match verdict {
             Verdict::Done => {
@@ -136,7 +136,7 @@ impl Txn<'_> {
         }
         match take {
             Take::Record => drop(pass.done.insert(number)),
-            Take::Move | Take::Surge => drop(pass.in_flight.insert(number, since)),
+            Take::Move | Take::Surge => pass.in_flight.insert(number, since),
         }
         Ok(true)
     }

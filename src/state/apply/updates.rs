@@ -138,7 +138,7 @@ impl Txn<'_> {
         job.target_revision = revision;
         job.settled_revision = revision;
         self.to_evaluate.insert(id);
-        self.release(id, in_flight.into_keys());
+        self.release(id, in_flight.numbers());
         Ok(())
     }
 
@@ -173,7 +173,7 @@ impl Txn<'_> {
                 Arc::make_mut(&mut job.revisions).entry(target).and_modify(|revision| revision.good_at = Some(index));
             }
         }
-        self.release(id, in_flight.into_keys());
+        self.release(id, in_flight.numbers());
         self.start_next_update(id)
     }
 
@@ -197,8 +197,8 @@ impl Txn<'_> {
         let pass = self.update_mut(&key)?.pass_mut();
         pass.done -= &between;
         pass.touched -= &between;
-        let dropped: Vec<_> =
-            pass.in_flight.extract_if(old.min(new)..old.max(new), |_, _| true).map(|(number, _)| number).collect();
+        let dropped = pass.in_flight.numbers() & &between;
+        dropped.iter().for_each(|number| pass.in_flight.remove(number));
         self.release(id, dropped);
         let job = self.job(id)?;
         if at_once { self.add_or_remove(id, job.desired() ^ &job.tally[Set::Wanted]) } else { Ok(()) }

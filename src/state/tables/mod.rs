@@ -2,6 +2,7 @@
 
 mod alloc;
 mod evaluation;
+mod flights;
 mod instance;
 mod instances;
 mod job;
@@ -13,6 +14,7 @@ mod update;
 
 pub use alloc::*;
 pub use evaluation::*;
+pub use flights::*;
 pub use instance::*;
 pub use instances::*;
 pub use job::*;

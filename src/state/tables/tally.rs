@@ -32,6 +32,8 @@ pub enum Set {
     Unavailable,
     /// It has an allocation on a node that is Down.
     Unheard,
+    /// One of its allocations was given up as lost.
+    Bereft,
     /// It needs a place, and has never had one.
     Unplaced,
     /// It needs a place, and has had one.
@@ -82,6 +84,7 @@ impl Standing {
         );
         mark(Set::Unavailable, runs && !instance.is_available());
         mark(Set::Unheard, instance.is_unheard());
+        mark(Set::Bereft, instance.allocs.iter().any(|alloc| alloc.phase == Phase::Lost));
         mark(Set::Unplaced, needs_place && instance.home.is_none());
         mark(Set::Displaced, needs_place && instance.home.is_some());
         mark(Set::Crashed, wanted && instance.crashes > 0);

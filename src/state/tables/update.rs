@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Origin, Set};
+use super::{Flights, Job, Origin, Set};
 use crate::{
     api::{Action, JobId, Pause, Problem, Strategy, UpdatePhase, UpdateSpec},
     state::Time,
@@ -41,8 +41,7 @@ pub struct Update {
 /// One pass over the instances: forward, or back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pass {
-    /// With the time from which each one's deadline runs.
-    pub in_flight: BTreeMap<u32, Time>,
+    pub in_flight: Flights,
     pub done: RoaringBitmap,
     pub failed: RoaringBitmap,
     /// Those that this pass has started, restarted or stopped. They count towards canary steps, and are watched once done.
@@ -102,7 +101,7 @@ pub enum AbortCause {
 
 impl Pass {
     pub fn has_seen(&self, number: u32) -> bool {
-        self.done.contains(number) || self.failed.contains(number) || self.in_flight.contains_key(&number)
+        self.done.contains(number) || self.failed.contains(number) || self.in_flight.numbers().contains(number)
     }
 }
 
@@ -165,7 +164,7 @@ impl Update {
         };
         scope |= &pass.done;
         scope |= &pass.failed;
-        scope.extend(pass.in_flight.keys());
+        scope |= pass.in_flight.numbers();
         scope
     }
 
@@ -176,7 +175,6 @@ impl Update {
         // A number that was done can come back on another revision, as when a System job gives it to a new node.
         let astray = job.tally.goals().iter().filter(|(revision, _)| self.target().is_some_and(|to| to != **revision));
         astray.for_each(|(_, numbers)| remaining |= numbers & &pass.done);
-        pass.in_flight.keys().for_each(|number| _ = remaining.remove(*number));
-        remaining
+        remaining - pass.in_flight.numbers()
     }
 }

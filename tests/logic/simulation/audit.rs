@@ -130,11 +130,13 @@ is_next && !is_barred
             let Some(instance) = job.instances.get(*number).filter(|_| *id == job.id) else { return true };
             let is_followed = |(key, back): &(Key, bool)| {
                 let update = state.updates.get(key).filter(|update| update.rollback.is_some() == *back);
-                update.is_some_and(|update| update.pass().in_flight.contains_key(number))
+                update.is_some_and(|update| update.pass().in_flight.numbers().contains(*number))
             };
             // An update that takes an instance over from a drain also decides when to give up on it.
             let update = job.active_update.clone().zip(state.active_update(job));
-            if let Some((key, update)) = update.filter(|(_, update)| update.pass().in_flight.contains_key(number)) {
+            if let Some((key, update)) =
+                update.filter(|(_, update)| update.pass().in_flight.numbers().contains(*number))
+            {
                 taker.get_or_insert((key, update.rollback.is_some()));
             }
             instance.should_run() && !stands(instance) && taker.as_ref().is_none_or(is_followed)
@@ -182,10 +184,11 @@ is_next && !is_barred
         let relapsed = progress.verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Relapsed);
         self.relapsed.extend(relapsed.map(|(number, _)| (key.clone(), *number)));
         let flights = &is.pass().in_flight;
-        let is_new = |number: &u32| !was.pass().in_flight.contains_key(number);
-        let has_begun = flights.keys().any(|number| is_new(number) && !self.relapsed.contains(&(key.clone(), *number)));
-        let has_surged = |number: &&u32| {
-            let surge = |job: &Job| job.instances.get(**number).is_some_and(|instance| instance.surge);
+        let is_new = |number: &u32| !was.pass().in_flight.numbers().contains(*number);
+        let has_begun =
+            flights.numbers().iter().any(|number| is_new(&number) && !self.relapsed.contains(&(key.clone(), number)));
+        let has_surged = |number: &u32| {
+            let surge = |job: &Job| job.instances.get(*number).is_some_and(|instance| instance.surge);
             surge(job) && !before.jobs.get(&job.id).is_some_and(|earlier| surge(earlier))
         };
         let has_finished = was.end.is_none() && matches!(is.phase(), UpdatePhase::Succeeded | UpdatePhase::RolledBack);
@@ -200,7 +203,9 @@ is_next && !is_barred
             _ if limit > 0 && is.phase() == UpdatePhase::Succeeded && is.forward.failed.len() >= limit.into() => {
                 Err(format!("{key} succeeded at its failure limit"))
             }
-            _ if flights.keys().filter(has_surged).count() > is.strategy.max_surge.of(job.size()) as usize => {
+            _ if flights.numbers().iter().filter(has_surged).count()
+                > is.strategy.max_surge.of(job.size()) as usize =>
+            {
                 Err(format!("{key} began too many surges"))
             }
             _ if !has_begun => Ok(()),

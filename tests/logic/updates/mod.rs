@@ -62,7 +62,7 @@ impl World {
     }
 
     fn in_flight(&self, update: &str) -> Vec<u32> {
-        self.update(update).pass().in_flight.keys().copied().collect()
+        self.update(update).pass().in_flight.numbers().iter().collect()
     }
 
     /// The instances that failed on the way forward.
