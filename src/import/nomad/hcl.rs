@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 
 use hcl::{
     Map, Value,
-    edit::{
-        Span,
-        expr::{Expression, Traversal, TraversalOperator},
-        parser,
-        structure::{self, Block, Structure},
-        visit::{self, Visit},
-    },
     eval::{self, Context, ErrorKind, Evaluate},
+};
+use hcl_edit::{
+    Span,
+    expr::{Expression, Traversal, TraversalOperator},
+    parser,
+    structure::{self, Block, Structure},
+    visit::{self, Visit},
 };
 use regex::Regex;
 use serde_json::json;
