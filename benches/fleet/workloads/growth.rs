@@ -5,19 +5,31 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Bench, Load, seconds, settle};
+use super::{Bench, Load, seconds};
 use crate::{
     report::Figure,
     systems::{Fleet, Goal, Job, Windlass},
     usage,
 };
 
+/// The Nodes' statuses trail the Jobs'. A fleet that never falls quiet is measured all the same.
+fn wait_for_quiet<T: PartialEq>(writes: impl Fn() -> T) -> T {
+    let (began, mut last) = (Instant::now(), writes());
+    while began.elapsed() < Duration::from_mins(3) {
+        thread::sleep(Duration::from_secs(10));
+        if std::mem::replace(&mut last, writes()) == last {
+            break;
+        }
+    }
+    last
+}
+
 pub fn roll(bench: &Bench, instances: u32) -> Vec<Figure> {
-    let mut fleet = bench.start(1);
+    let mut fleet = Windlass::start(1);
     fleet.simulate(bench.scaled(1000));
     let job = Job { window: Some(100), ..Job::new("service", bench.scaled(instances)) };
     fleet.run(&job, Goal::RolledOut);
-    settle();
+    wait_for_quiet(|| fleet.kubernetes_writes());
     let time = seconds(|| fleet.run(&Job { version: 1, ..job.clone() }, Goal::RolledOut));
     vec![
         Figure::cost("time", "s", time),
@@ -33,15 +45,7 @@ pub fn idle(bench: &Bench, load: Load) -> Vec<Figure> {
     let server = fleet.servers()[0].pid();
     let writes = || (fleet.kubernetes_writes(), usage::bytes_written_to_disk(server));
 
-    // The Nodes' statuses trail the Jobs'. A fleet that never falls quiet is measured all the same.
-    let running = Instant::now();
-    let mut before = writes();
-    while running.elapsed() < Duration::from_secs(180) {
-        thread::sleep(Duration::from_secs(10));
-        if std::mem::replace(&mut before, writes()) == before {
-            break;
-        }
-    }
+    let before = wait_for_quiet(writes);
     assert!(before.0 > 0.0 && before.1 > 0.0, "the counters of writes do not count; is TMPDIR in memory?");
     let cpu_before = usage::cpu_time(server);
     let time = seconds(|| thread::sleep(Duration::from_secs(bench.scaled(300).into())));

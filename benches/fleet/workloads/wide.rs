@@ -47,10 +47,11 @@ impl Day {
     fn step(&mut self, name: &str, work: impl FnOnce(&mut Windlass)) {
         settle();
         let server = self.fleet.servers()[0].pid();
-        let before = usage::cpu_time(server);
+        let (writes_before, before) = (self.fleet.kubernetes_writes(), usage::cpu_time(server));
         let time = seconds(|| work(&mut self.fleet));
         let cpu = (usage::cpu_time(server) - before).as_secs_f64();
-        eprintln!("  {name}: {time:.2} s, and {cpu:.2} s of the server's CPU");
+        let writes = self.fleet.kubernetes_writes() - writes_before;
+        eprintln!("  {name}: {time:.2} s, {cpu:.2} s of the server's CPU, and {writes} writes to Kubernetes");
         self.figures.push(Figure::cost(name, "s", time));
     }
 
